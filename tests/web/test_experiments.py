@@ -142,8 +142,10 @@ def test_impact_is_started_from_the_page_and_read_as_a_picture(project, gateway,
     page.get_by_role("link", name="Download Markdown").wait_for()
     expect(page.locator(".interval.bad rect")).to_have_count(1)
     expect(page.locator(".finding-sides").first).to_contain_text(GOOD)
+    expect(page.locator(".finding-sides").first.get_by_role("link")).to_have_count(2)
     page.locator(".finding-trail").get_by_role("link", name="Experiments").click()
     expect(page.get_by_role("row").last).to_contain_text("worse")
+    expect(page.locator(".experiment-sentence p")).to_contain_text("small")
 
 
 @pytest.mark.slow
@@ -154,13 +156,13 @@ def test_explain_is_cancelled_from_the_page_and_then_names_the_line_at_fault(pro
     provider.answer = lambda request: release.wait(20) and answer(request)
 
     page.goto(f"{gateway.url}/experiments/{gateway.call({'record': good}, '/api/explain').json['id']}")
-    page.get_by_text("of at most 100 calls").wait_for()
-    page.get_by_role("button", name="Cancel").click()
+    page.locator("main").get_by_text("of at most 100 calls").wait_for()
+    page.locator("main").get_by_role("button", name="Stop").click()
     page.get_by_text("Stopping once").wait_for()
     release.set()
     page.get_by_text("interrupted", exact=True).wait_for()
 
-    page.evaluate("async (id) => (await import('/static/js/lib/launch.js')).startExplain(id)", good)
+    page.get_by_role("button", name="Explain again").click()
     page.get_by_role("button", name="Start").click()
     page.get_by_role("heading", name="At fault").wait_for()
     expect(page.locator(".finding-lines ins")).to_have_text(f"+ {HARMFUL}")

@@ -13,6 +13,7 @@ from playhead.exchange import Labels, new_id
 from playhead.spans import ToolSpan
 from playhead.wire.masking.spans import mask_span
 
+from support.project import eventually
 from support.replies import chat_reply
 from support.spooling import exchange, spool
 from support.stock_agent import count_stock, right_answer
@@ -134,6 +135,8 @@ def test_a_run_is_explained_from_its_page_which_then_marks_the_step_and_the_trig
     page.wait_for_url("**/threads/*")
     expect(page.locator(".thread .step.blamed.chosen mark")).to_contain_text("in pairs")
     expect(page.locator(".waterfall .blamed")).to_have_attribute("data-step", "2")
+    page.goto(page.url.partition("?")[0])
+    expect(page.locator(".waterfall .blamed")).to_have_attribute("data-step", "2")
 
 
 @pytest.mark.slow
@@ -152,6 +155,33 @@ def test_a_run_is_forked_and_compared_from_the_keyboard(gateway, provider, page)
     page.get_by_role("heading", name="The runs part at").wait_for()
     page.go_back()
     expect(page.locator(".fork-result")).to_contain_text("In <b>Rome</b>.")
+    page.reload()
+    expect(page.locator(".fork-result")).to_contain_text("In <b>Rome</b>.")
+
+    left = []
+    provider.answer = lambda call: left.append(call.caller_left(60))
+    page.get_by_role("button", name="Fork from step 3").click()
+    page.get_by_role("dialog").get_by_role("button", name="Fork").click()
+    eventually(lambda: len(provider.requests) == 5)
+    page.reload()
+    page.locator("main").get_by_role("button", name="Stop").click()
+    page.get_by_text("No fork got to its end.").wait_for()
+    assert eventually(lambda: left) == [True]
+
+
+def test_forks_in_the_background_are_kept_until_their_run_is_forgotten(project, gateway, provider):
+    last = live_run(gateway, provider)
+    ref = get(gateway, "thread", ref=f"thread:{last}")["ref"]
+    provider.says("In Palermo.")
+    started = gateway.call({"ref": ref, "step": 3, "max_calls": 5}, "/api/thread/fork?background=true").json
+    ended = eventually(lambda: not (found := get(gateway, f"runs/{started['id']}"))["running"] and found)
+    assert ended["events"][0]["fork"]["answer"] == "In Palermo."
+    assert get(gateway, f"runs/{started['id']}", offset=ended["offset"])["events"] == []
+    assert get(gateway, "runs", kind="fork", subject=ref) == [started]
+
+    project.cli("forget", f"id:{last}", "--yes")
+    assert gateway.get(f"/api/runs/{started['id']}").status == 404
+    assert list((project.path / ".playhead/runs").iterdir()) == []
 
 
 @pytest.mark.slow

@@ -127,12 +127,18 @@ def test_testing_the_groups_gives_a_cause_within_the_cap_and_its_check_goes_into
     expect(page.locator(".group-cause")).to_be_visible()
     assert 0 < len(provider.requests) <= 40
     expect(page.get_by_text(f"tested in {len(provider.requests)} calls")).to_be_visible()
+    verdict, spent = page.locator(".group-cause").inner_text(), len(provider.requests)
+    page.reload()
+    expect(page.locator(".group-cause")).to_have_text(verdict, use_inner_text=True)
+    page.get_by_role("link", name="Test of").click()
+    page.get_by_text("These are the groups as they were").wait_for()
+    assert len(provider.requests) == spent
     page.keyboard.press("o")
     assert "not:contains:90" in page.get_by_label("Checks, one a line").input_value()
 
 
 @pytest.mark.slow
-def test_cancel_ends_the_calls_that_test_the_groups(gateway, project, provider, page):
+def test_a_test_of_the_groups_outlasts_its_page_until_it_is_stopped(gateway, project, provider, page):
     traffic(base_url=f"{project.upstream}/v1")
     left = []
     provider.answer = lambda call: left.append(call.caller_left(60))
@@ -141,8 +147,12 @@ def test_cancel_ends_the_calls_that_test_the_groups(gateway, project, provider, 
     page.get_by_role("button", name="Start").click()
     expect(page.get_by_text("Testing 1 group in about")).to_be_visible()
     eventually(lambda: provider.requests)
-    page.locator("main").get_by_role("button", name="Cancel").click()
-    expect(page.get_by_text("The experiments were stopped.")).to_be_visible()
+    page.get_by_role("navigation", name="Pages").get_by_role("link", name="Records").click()
+    page.locator("#running").get_by_role("link", name="Testing groups").click()
+    expect(page.get_by_text("Testing 1 group in about")).to_be_visible()
+    assert left == []
+    page.locator("main").get_by_role("button", name="Stop").click()
+    expect(page.locator(".notice", has_text="The experiments were stopped.")).to_be_visible()
     eventually(lambda: len(left) == len(provider.requests))
     assert all(left)
 

@@ -2,9 +2,9 @@
 
 import logging
 from concurrent.futures import Future
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import Response
+from fastapi import Query, Response
 
 from playhead.experiments.run_logs import Run, RunLogs
 from playhead.experiments.running import WorkKind, announce_work
@@ -13,6 +13,10 @@ from playhead.web.state import Site
 from playhead.web.streaming import Work
 
 log = logging.getLogger(__name__)
+
+Background = Annotated[
+    bool, Query(description="Answer at once with the run's id, and carry on. `/api/runs/ID` then gives the events.")
+]
 
 
 def keep_work(site: Site, work: Work, *, kind: WorkKind, subject: str, page: str, about: dict[str, Any]) -> Response:

@@ -13,6 +13,7 @@ from playhead.experiments.explain.results import Arm, Cause, Explanation, Rate, 
 from playhead.experiments.results import Status
 from playhead.store.store import Store
 from playhead.text import counted, format_money, format_size, one_line, safe, short_id
+from playhead.threads.history import find_other_question
 from playhead.wire.failures import describe_failure
 
 _UNFINISHED: dict[Status, str] = {
@@ -37,8 +38,10 @@ def explanation_view(result: Explanation, store: Store) -> Iterator[RenderableTy
         yield _Arms(result.arms, "PASSED" if result.measures_quality else "AS BEFORE")
     yield from _causes_view(result)
     good, bad = ("A good answer", "A bad answer") if result.measures_quality else ("As before", "Not as before")
-    yield from _answer_view("An answer that passes" if result.triggers else good, result.good_answer, store)
-    yield from _answer_view(bad, result.bad_answer, store)
+    yield from _answer_view(
+        "An answer that passes" if result.triggers else good, result.good_answer, result.record, store
+    )
+    yield from _answer_view(bad, result.bad_answer, result.record, store)
     if shrunk := result.shrunk:
         yield heading("Smallest request that fails")
         sizes = f"{format_size(shrunk.size)} of {format_size(shrunk.original_size)}"
@@ -137,15 +140,18 @@ def _trigger_view(trigger: Trigger) -> Iterator[RenderableType]:
         yield Item(_shorten(trigger.text, "yellow"), "  > ")
 
 
-def _answer_view(title: str, id: str | None, store: Store) -> Iterator[RenderableType]:
+def _answer_view(title: str, id: str | None, subject: str, store: Store) -> Iterator[RenderableType]:
     if id is None:
         return
     yield Text.assemble("\n", (title, "bold"), "  ", (short_id(id), "cyan"))
     try:
         sample = ComparedRecord(store.get(id))
+        question = find_other_question(store, store.reading(id), subject)
     except RecordNotFound:
         yield Item(Text("(The record is no longer in the store.)", "dim"))
         return
+    if question:
+        yield Item(_shorten(f"To another question: {one_line(question)}", "dim"))
     if text := one_line(sample.text or ""):
         yield Item(_shorten(text))
     for call in sample.tool_calls[:_MOST_CHANGES]:

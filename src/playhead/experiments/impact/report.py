@@ -204,6 +204,8 @@ def _figure(delta: Delta[Any], format_value: Callable[[float], str], *, relative
     if delta.low is None or delta.high is None:
         return Figure(_signed(mean, format_value), means=means)
     low, high = float(delta.low) / unit, float(delta.high) / unit
+    if relative and delta.old:
+        low = max(low, -1.0)  # No cost, time or length falls below nothing.
     bounds = None if relative and not delta.old else (low, mean, high)
     return Figure(
         _signed(mean, format_value), f"{_signed(low, format_value)} to {_signed(high, format_value)}", means, bounds

@@ -1,6 +1,5 @@
 """Start, watch and cancel experiments."""
 
-from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -18,6 +17,7 @@ from playhead.experiments.impact.results import Impact, ImpactEstimate
 from playhead.experiments.impact.run import MAX_CALLS, impact
 from playhead.experiments.impact.run import estimate_impact as estimate_run
 from playhead.experiments.impact.sampling import NEWEST
+from playhead.experiments.run_logs import RunLogs
 from playhead.experiments.stats import SAMPLE
 from playhead.explainer import explain
 from playhead.prompts.template import parse_template
@@ -25,7 +25,7 @@ from playhead.settings import Settings
 from playhead.store.store import Store
 from playhead.text import short_id
 from playhead.web.responses import gives, json_reply, require_harmless
-from playhead.web.state import CurrentSite, CurrentStore, Site
+from playhead.web.state import CurrentSite, CurrentStore
 from playhead.web.views.findings import FindingSummary, FindingView, finding_view, summarize_finding
 
 _REPORTS = {"html": impact_html, "md": impact_markdown}
@@ -90,13 +90,17 @@ def start_explain(site: CurrentSite, request: ExplainRequest) -> Response:
     """Start finding out why a record's answer is what it is. It spends money up to its caps, in the background."""
     checks = require_harmless(request.checks, site.store.settings)
     experiment = partial(explain, request.record, against=request.against, says=request.says, check=checks)
-    return _start(site, partial(experiment, max_calls=request.max_calls, max_cost=request.max_cost))
+    capped = partial(experiment, max_calls=request.max_calls, max_cost=request.max_cost)
+    return json_reply(summarize_finding(site.jobs.start(capped, site.store.settings, site.closing)))
 
 
 @router.post("/impact", responses=gives(FindingSummary))
 def start_impact(site: CurrentSite, request: ImpactRequest) -> Response:
     """Start measuring a change on real traffic, or resume a run that was cut short. It spends up to its caps."""
-    return _start(site, partial(impact, **request.list_options(site.store.settings)))
+    settings = site.store.settings
+    begun = site.jobs.start(partial(impact, **request.list_options(settings)), settings, site.closing)
+    RunLogs(settings).begin("impact", begun.id, begun.id, {"finding": begun.id, "request": request.model_dump()})
+    return json_reply(summarize_finding(begun))
 
 
 @router.post("/impact/estimate", responses=gives(ImpactEstimate))
@@ -117,7 +121,7 @@ def get_finding(store: CurrentStore, finding_id: str) -> Response:
     """An experiment's result so far, by id, unique prefix or `last`."""
     result = _load(store, finding_id)
     stopping = result.status == "running" and Findings(store.settings).is_asked_to_stop(result.id)
-    return json_reply(finding_view(result, store, stopping=stopping))
+    return json_reply(finding_view(result, store, stopping=stopping, request=_recall_request(store, result)))
 
 
 @router.post("/findings/{finding_id}/cancel", responses=gives(FindingSummary))
@@ -139,8 +143,10 @@ def download_report(store: CurrentStore, finding_id: str, format: Literal["html"
     return Response(_REPORTS[format](result, store), headers=headers, media_type="text/plain")
 
 
-def _start(site: Site, experiment: Callable[..., Finding]) -> Response:
-    return json_reply(summarize_finding(site.jobs.start(experiment, site.store.settings, site.closing)))
+def _recall_request(store: Store, result: Finding) -> dict[str, Any] | None:
+    """The request that started an impact run, if it came through this API and the run has more to do."""
+    runs = RunLogs(store.settings).find("impact", result.id) if result.status in ("interrupted", "failed") else []
+    return runs[0].about["request"] if runs else None
 
 
 def _load(store: Store, finding_id: str) -> Finding:

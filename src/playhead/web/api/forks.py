@@ -3,10 +3,11 @@
 import json
 import threading
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
+from urllib.parse import quote
 
 import msgspec
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from playhead.errors import PlayheadError
@@ -17,9 +18,11 @@ from playhead.experiments.results import Change, DiffSpan
 from playhead.experiments.text_diff import word_diff
 from playhead.experiments.thread_diff import Parting, StepPair, diff_threads
 from playhead.store.store import Store
+from playhead.threads.thread import load_thread
 from playhead.web.api.experiments import Name, Text
 from playhead.web.api.threads import Ref
 from playhead.web.responses import gives, json_reply, require_harmless
+from playhead.web.runs import Background, keep_work
 from playhead.web.state import CurrentSite, CurrentStore
 from playhead.web.streaming import Emit, JsonLines, stream_work
 
@@ -39,6 +42,10 @@ class ForkRequest(BaseModel, extra="forbid"):
     n: int = Field(1, ge=1, le=100)
     max_calls: int = Field(ge=1, le=10_000)
     max_cost: Decimal | None = Field(None, ge=0, le=1_000_000)
+
+    def describe_changes(self) -> list[str]:
+        named = {"another answer": self.answer, "another tool result": self.tool_results, "an edit": self.edits}
+        return [name for name, given in named.items() if given] + ([self.model] if self.model else [])
 
     def list_options(self, store: Store) -> dict[str, Any]:
         """The arguments that `fork` and `estimate_fork` share. A request can name no program and no file."""
@@ -102,10 +109,15 @@ def estimate_forks(store: CurrentStore, request: ForkRequest) -> Response:
 
 
 @router.post("/fork", response_class=JsonLines, responses=gives(ForkEvent, JsonLines.media_type))
-def fork_thread(site: CurrentSite, request: ForkRequest) -> Response:
+def fork_thread(
+    site: CurrentSite,
+    request: ForkRequest,
+    background: Background = False,
+    listed_under: Annotated[str | None, Query(description="The session or trace whose page shows the forks.")] = None,
+) -> Response:
     """Fork a run live, within its caps, giving one event a line. Closing the connection ends the calls."""
     options = request.list_options(site.store)
-    estimate_fork(request.ref, **options)
+    start = estimate_fork(request.ref, **options).start
 
     def work(emit: Emit, stop: threading.Event) -> None:
         def report(ended: Fork) -> None:
@@ -116,7 +128,14 @@ def fork_thread(site: CurrentSite, request: ForkRequest) -> Response:
         except PlayheadError as error:
             emit(ForkEvent(error=str(error)))
 
-    return stream_work(work, site.closing)
+    if not background:
+        return stream_work(work, site.closing)
+    thread = load_thread(site.store, listed_under or request.ref)
+    by, _, name = thread.ref.partition(":")
+    step = load_thread(site.store, request.ref).find_step(start).record.id
+    about = {"ref": request.ref, "step": step, "n": request.n, "changes": request.describe_changes()}
+    page = f"/{by}s/{quote(name, safe='')}"
+    return keep_work(site, work, kind="fork", subject=thread.ref, page=page, about=about)
 
 
 @router.get("/diff", responses=gives(ThreadDifferenceView))

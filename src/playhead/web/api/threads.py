@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+import msgspec
 from fastapi import APIRouter, HTTPException, Query, Response
 
 from playhead.experiments.explain.results import Explanation
@@ -9,12 +10,22 @@ from playhead.experiments.findings import Findings
 from playhead.threads.thread import load_thread
 from playhead.web.responses import gives, json_reply
 from playhead.web.state import CurrentStore
+from playhead.web.views.findings import FindingSummary, summarize_finding
 from playhead.web.views.messages import Excerpt, list_quoted_texts
 from playhead.web.views.threads import SpanSide, StepView, ThreadView, span_excerpt, step_views, thread_view
 
 router = APIRouter(prefix="/thread", tags=["Threads"])
 
 Ref = Annotated[str, Query(description="`thread:ID`, `session:S` or `trace:T`.")]
+
+_MOST_FINDINGS = 5
+
+
+class ThreadFindings(msgspec.Struct):
+    """`current` is the id of the finding that names a step at fault in the run as it stands."""
+
+    findings: list[FindingSummary]
+    current: str | None
 
 
 @router.get("", responses=gives(ThreadView))
@@ -46,3 +57,17 @@ def get_span_text(
     if not (found := next((span_excerpt(span, side, start) for span in spans), None)):
         raise HTTPException(404, f"This record has no such span, or its {side} was not kept.")
     return json_reply(found)
+
+
+@router.get("/findings", responses=gives(ThreadFindings))
+def list_thread_findings(store: CurrentStore, ref: Ref) -> Response:
+    """The latest explanations of a run or of its steps."""
+    thread = load_thread(store, ref)
+    ids = {step.record.id for step in thread.steps}
+    own = [each for each in Findings(store.settings).list() if isinstance(each, Explanation) and each.record in ids]
+    # The newest word on the run as it stands now. An older one may have been overturned, or the run has gone on.
+    latest = next((each for each in own if each.thread and each.status == "done"), None)
+    holds = latest and latest.step and latest.record == thread.final.record.id
+    return json_reply(
+        ThreadFindings(list(map(summarize_finding, own[:_MOST_FINDINGS])), latest.id if latest and holds else None)
+    )

@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError
 from decimal import Decimal
 from functools import partial
 from typing import Annotated
+from urllib.parse import urlencode
 
 import msgspec
 from fastapi import APIRouter, Query, Response
@@ -18,8 +19,9 @@ from playhead.experiments.triage.run import triage
 from playhead.filters import parse_filter
 from playhead.group_explainer import explain_groups
 from playhead.web.responses import ErrorDetail, gives, json_reply, require_harmless
+from playhead.web.runs import Background, keep_work
 from playhead.web.state import CurrentSite, CurrentStore, Site
-from playhead.web.streaming import Emit, JsonLines, stream_work
+from playhead.web.streaming import Emit, JsonLines, Work, stream_work
 from playhead.web.views.findings import FindingSummary
 from playhead.web.views.triage import TriageView, list_explanations, triage_view
 
@@ -61,14 +63,19 @@ def get_triage(store: CurrentStore, check: Checks, filter: str = "") -> Response
 @router.get("/events", responses=gives(TriageEvent, JsonLines.media_type), response_class=JsonLines)
 def stream_triage(site: CurrentSite, check: Checks, filter: str = "") -> Response:
     """The same with its progress, and with each group's typical calls. It stops when the reader leaves."""
-    return _stream(site, filter, check, lambda found, **_: found)
+    return stream_work(_make_work(site, filter, check, lambda found, **_: found), site.closing)
 
 
 @router.post("/explain", responses=gives(TriageEvent, JsonLines.media_type), response_class=JsonLines)
-def explain_triage(site: CurrentSite, request: GroupsRequest) -> Response:
+def explain_triage(site: CurrentSite, request: GroupsRequest, background: Background = False) -> Response:
     """Find the groups, and test the largest by experiment. It spends up to its caps, or until the reader leaves."""
     test = partial(explain_groups, max_calls=request.max_calls, max_cost=request.max_cost)
-    return _stream(site, request.filter, request.checks, test)
+    work = _make_work(site, request.filter, request.checks, test, ends_early=not background)
+    if not background:
+        return stream_work(work, site.closing)
+    query = urlencode([("filter", request.filter), *(("check", each) for each in request.checks)])
+    subject = "\n".join([request.filter, *request.checks])
+    return keep_work(site, work, kind="triage", subject=subject, page=f"/triage?{query}", about={})
 
 
 @router.get("/explanations", responses=gives(list[FindingSummary]))
@@ -77,22 +84,30 @@ def get_explanations(store: CurrentStore, filter: str = "") -> Response:
     return json_reply(list_explanations(store, filter))
 
 
-def _stream(site: Site, filter: str, checks: list[str], finish: Callable[..., Triage]) -> Response:
-    """Find the groups, and pass them through `finish`, which takes the arguments of `explain_groups`."""
+def _make_work(
+    site: Site, filter: str, checks: list[str], finish: Callable[..., Triage], *, ends_early: bool = True
+) -> Work:
+    """Find the groups, and pass them through `finish`, which takes the arguments of `explain_groups`.
+
+    Without `ends_early`, a stop during `finish` still gives the result so far.
+    """
     store = site.store
     parse_filter(filter)
     require_harmless(checks, store.settings)
 
     def work(emit: Emit, stop: threading.Event) -> None:
-        due = 0.0
+        due, told = 0.0, (-1, -1)
+
+        def report(done: int, total: int) -> None:
+            nonlocal due, told
+            if time.monotonic() >= due and (done, total) != told:
+                due, told = time.monotonic() + _PROGRESS_EVERY_S, (done, total)
+                emit(TriageEvent(progress=told))
 
         def progress(done: int, total: int) -> None:
-            nonlocal due
             if stop.is_set():
                 raise CancelledError
-            if time.monotonic() >= due:
-                due = time.monotonic() + _PROGRESS_EVERY_S
-                emit(TriageEvent(progress=(done, total)))
+            report(done, total)
 
         def announce(estimate: GroupsEstimate) -> None:
             if stop.is_set():
@@ -101,11 +116,11 @@ def _stream(site: Site, filter: str, checks: list[str], finish: Callable[..., Tr
 
         try:
             found = triage(filter, checks=checks, store=store, progress=progress, may_read_files=False)
-            found = finish(found, store=store, progress=progress, announce=announce)
+            found = finish(found, store=store, progress=progress if ends_early else report, announce=announce)
             emit(TriageEvent(result=triage_view(store, found)))
         except PlayheadError as error:
             emit(TriageEvent(error=ErrorDetail(error.code, str(error))))
         except CancelledError:
             return
 
-    return stream_work(work, site.closing)
+    return work

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from decimal import Decimal
+from typing import Any
 
 import msgspec
 
@@ -10,12 +11,14 @@ from playhead.errors import RecordNotFound
 from playhead.experiments.comparison import ComparedRecord
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Finding, Kind, kind_of
-from playhead.experiments.impact.report import Figure, ReportRow, report_of, sentence, worst_cases
+from playhead.experiments.impact.report import Figure, ReportAnswer, ReportRow, report_of, sentence, worst_cases
 from playhead.experiments.impact.report_html import Axis
 from playhead.experiments.impact.results import Impact
 from playhead.experiments.results import DiffSpan, Status
 from playhead.experiments.runner import describe_silence
 from playhead.store.store import Store
+from playhead.text import short_id
+from playhead.threads.history import find_other_question
 from playhead.threads.thread import load_thread
 from playhead.web.views.messages import MessageView, list_quoted_texts, message_view
 from playhead.web.views.threads import StepView, step_views
@@ -33,6 +36,8 @@ class FindingSummary(msgspec.Struct):
     status: Status
     verdict: str
     summary: str
+    tried: str
+    """What the experiment was about, in words."""
     calls: int
     max_calls: int | None
     cost_usd: Decimal | None
@@ -41,12 +46,16 @@ class FindingSummary(msgspec.Struct):
 
 
 class Example(msgspec.Struct):
-    """An answer that passed, or one that did not. `error` says how its call failed."""
+    """An answer that passed, or one that did not. `error` says how its call failed.
+
+    `question` is what it answers, if that is not what the explained record asked.
+    """
 
     record: str
     passed: bool
     message: MessageView
     error: str | None
+    question: str | None
 
 
 class ExplanationView(msgspec.Struct):
@@ -104,6 +113,7 @@ class AnswerView(msgspec.Struct):
     """An answer, with the words that the other lacks marked."""
 
     title: str
+    record: str
     caption: str
     spans: tuple[DiffSpan, ...]
 
@@ -139,6 +149,8 @@ class FindingView(msgspec.Struct, omit_defaults=True):
     stopping: bool
     explain: ExplanationView | None = None
     impact: ImpactView | None = None
+    request: dict[str, Any] | None = None
+    """What to send to `/api/impact` to resume a run that was started there and cut short."""
 
 
 def summarize_finding(result: Finding) -> FindingSummary:
@@ -149,6 +161,7 @@ def summarize_finding(result: Finding) -> FindingSummary:
         status=result.status,
         verdict=result.verdict,
         summary=sentence(result.summary),
+        tried=sentence(_describe_subject(result)),
         calls=result.calls,
         max_calls=result.max_calls,
         cost_usd=result.cost_usd,
@@ -156,10 +169,17 @@ def summarize_finding(result: Finding) -> FindingSummary:
     )
 
 
-def finding_view(result: Finding, store: Store, *, stopping: bool) -> FindingView:
+def _describe_subject(result: Finding) -> str:
     if isinstance(result, Impact):
-        return FindingView(summarize_finding(result), stopping, impact=_impact_view(result, store))
-    examples = [_example(store, result.good_answer, passed=True), _example(store, result.bad_answer, passed=False)]
+        return f"{result.change.rstrip('.')}, on {result.filter or 'all records'}"
+    subject = f"{'The run that ends in' if result.thread else 'Record'} {short_id(result.record)}"
+    return f"{subject}. To pass: {result.good_means}" if result.good_means else subject
+
+
+def finding_view(result: Finding, store: Store, *, stopping: bool, request: dict[str, Any] | None) -> FindingView:
+    if isinstance(result, Impact):
+        return FindingView(summarize_finding(result), stopping, impact=_impact_view(result, store), request=request)
+    examples = [_example(store, result, passed=True), _example(store, result, passed=False)]
     view = ExplanationView(result, list(filter(None, examples)), _blamed_step(store, result))
     return FindingView(summarize_finding(result), stopping, explain=view)
 
@@ -174,15 +194,16 @@ def _blamed_step(store: Store, result: Explanation) -> StepView | None:
         return None
 
 
-def _example(store: Store, id: str | None, *, passed: bool) -> Example | None:
-    if id is None:
+def _example(store: Store, result: Explanation, *, passed: bool) -> Example | None:
+    if (id := result.good_answer if passed else result.bad_answer) is None:
         return None
     try:
         call = store.reading(id)
     except RecordNotFound:
         return None
     error = None if ComparedRecord(call.record).ok else sentence(describe_failure(call.record))
-    return Example(id, passed, message_view(Message(role="assistant", parts=call.answer.parts), id, "answer"), error)
+    message = message_view(Message(role="assistant", parts=call.answer.parts), id, "answer")
+    return Example(id, passed, message, error, find_other_question(store, call, result.record))
 
 
 def _impact_view(result: Impact, store: Store) -> ImpactView:
@@ -194,7 +215,7 @@ def _impact_view(result: Impact, store: Store) -> ImpactView:
     ]
     cases = worst_cases(result, store, most=0 if running else 10, longest=4000)
     worst = [
-        WorstRecord(case.scenario, case.record, case.reason, case.question, [AnswerView(*it) for it in case.answers])
+        WorstRecord(case.scenario, case.record, case.reason, case.question, list(map(_answer_view, case.answers)))
         for case in cases
     ]
     reach = {}
@@ -221,6 +242,11 @@ def _impact_view(result: Impact, store: Store) -> ImpactView:
         ],
         worst=worst,
     )
+
+
+def _answer_view(answer: ReportAnswer) -> AnswerView:
+    record, _, caption = answer.caption.partition(" · ")
+    return AnswerView(answer.title, record, caption, answer.spans)
 
 
 def _scenario(row: ReportRow, *, has_tools: bool, remarks: str) -> ScenarioView:

@@ -4,6 +4,7 @@ import { post } from "./api.js";
 import { fill, h } from "./dom.js";
 import { counted, money, withZone } from "./format.js";
 import { navigate } from "./router.js";
+import { refreshRunning } from "./running.js";
 import { isGroup } from "./threads.js";
 import { dialog, field, notice } from "./ui.js";
 
@@ -37,10 +38,22 @@ export function startImpact({ filter = "", promptText, promptName, edits, model,
     estimate,
   ];
   const box = dialog("Measure the impact", content, { submit: (values) => launch("impact", request(values)), label: "Start" });
-  keepEstimate(box.querySelector("form"), estimate, async (values, signal) => {
-    const found = await post("/api/impact/estimate", request(values), signal);
-    return notice(estimateText(found), found.cut_short ? "warn" : "accent");
-  });
+  keepEstimate(box.querySelector("form"), estimate, (values, signal) => estimateImpact(request(values), signal));
+}
+
+/** `request` is the one that started the run. */
+export function resumeImpact(request) {
+  const capped = ({ max_calls, max_cost }) => ({ ...request, max_calls: Number(max_calls), max_cost: max_cost || null });
+  const estimate = h("div", { class: "launch-estimate", role: "status" });
+  const about = h("p", { class: "muted" }, "Goes on with the same records, and keeps the replays that were made. The caps hold for what is spent from now on. If a prompt, route or evaluator has changed since, a new run starts.");
+  const caps = h("div", { class: "launch-numbers" }, capFields({ value: request.max_calls, min: 2 }, request.max_cost));
+  const box = dialog("Resume this run", [about, caps, estimate], { submit: (values) => launch("impact", capped(values)), label: "Resume" });
+  keepEstimate(box.querySelector("form"), estimate, (values, signal) => estimateImpact(capped(values), signal));
+}
+
+async function estimateImpact(request, signal) {
+  const found = await post("/api/impact/estimate", request, signal);
+  return notice(estimateText(found), found.cut_short ? "warn" : "accent");
 }
 
 /** Keeps `estimate` filled with what `ask(values, signal)` gives, as the form changes. */
@@ -58,19 +71,22 @@ export function keepEstimate(form, estimate, ask) {
     }
   };
   form.addEventListener("input", update);
+  form.closest("dialog")?.addEventListener("close", () => asking.abort());
   update();
 }
 
 async function launch(kind, request) {
   const { id } = await post(`/api/${kind}`, request);
-  navigate(`/experiments/${id}`);
+  refreshRunning();
+  const page = `/experiments/${id}`;
+  navigate(page, { replace: page === location.pathname });
 }
 
 export const numberField = (label, properties) => field(label, h("input", { type: "number", ...properties }));
 
-export const capFields = (calls) => [
+export const capFields = (calls, cost) => [
   numberField("Cap on calls", { name: "max_calls", required: true, ...calls }),
-  numberField("Cap on cost, in US$", { name: "max_cost", min: 0, step: "any", placeholder: "None" }),
+  numberField("Cap on cost, in US$", { name: "max_cost", value: cost, min: 0, step: "any", placeholder: "None" }),
 ];
 
 export const checkField = (value) =>

@@ -30,7 +30,7 @@ export const stopRun = (id) => post(`/api/running/${id}/stop`).finally(refreshRu
 export const listRuns = (kind, subject, signal) => get("/api/runs", { kind, subject }, signal);
 
 /** Each event of a run from its start, until it has ended. It waits for a server that is down. */
-export async function* runEvents(id, signal) {
+export async function* runEvents(id, signal, whileRunning = () => {}) {
   for (let offset = 0; ; await pause(isConnected() ? EVENTS_MS : BUSY_MS, signal)) {
     signal?.throwIfAborted();
     const found = await get(`/api/runs/${encodeURIComponent(id)}`, { offset }, signal).catch((error) => {
@@ -39,6 +39,7 @@ export async function* runEvents(id, signal) {
     if (!found) continue;
     yield* found.events;
     if (!found.running) return;
+    whileRunning();
     offset = found.offset;
   }
 }

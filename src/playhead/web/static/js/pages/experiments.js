@@ -1,6 +1,6 @@
 // The experiments that are running or have ended.
 
-import { get } from "../lib/api.js";
+import { get, mayWrite } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, money } from "../lib/format.js";
 import { shortcut } from "../lib/keys.js";
@@ -11,11 +11,16 @@ import { redraw, status, watch } from "./finding/status.js";
 
 const address = (finding) => `/experiments/${finding.id}`;
 
+const findingCell = (finding) => [
+  h("a", { href: address(finding) }, finding.status === "running" ? "Under way…" : finding.summary),
+  h("p", { class: "muted prose" }, finding.tried),
+];
+
 const COLUMNS = [
   { title: "Started", class: "muted experiment-time", cell: (finding) => moment(finding.created_at) },
   { title: "Kind", class: "wide-only", cell: (finding) => finding.kind },
   { title: "Result", cell: status },
-  { title: "Finding", class: "experiment-sentence", cell: (finding) => h("a", { href: address(finding) }, finding.status === "running" ? "Under way…" : finding.summary) },
+  { title: "Finding", class: "experiment-sentence", cell: findingCell },
   { title: "Calls", class: "number wide-only", cell: (finding) => count(finding.calls) },
   { title: "Cost", class: "number wide-only", cell: (finding) => money(finding.cost_usd) },
 ];
@@ -27,8 +32,8 @@ export default async function experiments({ query, signal }) {
   const pause = ({ findings }) => (findings.some((finding) => finding.status === "running") ? 1000 : 4000);
   watch(await load(), { load, pause, signal, draw: (found) => redraw(list, listView(found)) });
   const measure = () => startImpact({});
-  shortcut("i", "Measure the impact of a change", measure, signal);
-  const header = h("div", { class: "row" }, h("h1", "Experiments"), button("Measure impact", measure, { class: "end" }));
+  if (mayWrite()) shortcut("i", "Measure the impact of a change", measure, signal);
+  const header = h("div", { class: "row" }, h("h1", "Experiments"), button("Measure impact", measure, { class: "end writes" }));
   return h("div", { class: "stack" }, header, list);
 }
 

@@ -1,13 +1,17 @@
 // One experiment: its progress while it runs, and what it found.
 
-import { get, post, url } from "../lib/api.js";
+import { get, isConnected, onDisconnect, onReconnect, post, url } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { count, counted, money, shortId } from "../lib/format.js";
+import { resumeImpact, startExplain } from "../lib/launch.js";
 import { setTitle } from "../lib/router.js";
-import { button, moment } from "../lib/ui.js";
+import { button, moment, notice } from "../lib/ui.js";
 import { explanationActions, explanationView } from "./finding/explanation.js";
 import { impactActions, impactView } from "./finding/impact.js";
 import { redraw, status, watch } from "./finding/status.js";
+
+/** A run that was cut short may be resumed elsewhere. */
+const PAUSES_MS = { running: 500, interrupted: 4000 };
 
 export default async function finding({ params, signal }) {
   const first = await get(`/api/findings/${encodeURIComponent(params[0])}`, {}, signal);
@@ -16,36 +20,46 @@ export default async function finding({ params, signal }) {
   setTitle(title);
   const [header, result] = [h("header", { class: "stack" }), h("div", { class: "stack" })];
   const progress = progressBar(id);
+  let shown = first;
   const draw = (view) => {
+    shown = view;
     redraw(header, headerView(title, view));
     progress.show(view);
     redraw(result, view.explain ? explanationView(view.explain) : impactView(view.impact));
   };
+  for (const on of [onDisconnect, onReconnect]) on(() => shown.finding.status === "running" && draw(shown), signal);
   const load = () => get(`/api/findings/${id}`, {}, signal);
-  watch(first, { load, draw, signal, pause: (view) => view.finding.status === "running" && 500 });
+  watch(first, { load, draw, signal, pause: (view) => PAUSES_MS[view.finding.status] });
   return h("div", { class: "stack finding" }, header, progress.element, result);
 }
 
-function headerView(title, { finding, explain }) {
+function headerView(title, { finding, explain, request }) {
   const running = finding.status === "running";
+  const isUnknown = running && !isConnected();
+  const isCutShort = ["interrupted", "failed"].includes(finding.status);
+  const again = explain
+    ? button("Explain again", () => startExplain(explain.result.thread ?? explain.result.record), { class: "writes" })
+    : request && button("Resume", () => resumeImpact(request), { class: "primary writes" });
   const trials = h("a", { href: url("/records", { filter: `finding:${finding.id}` }) }, counted(finding.calls, "call"));
   const spent = !running && [trials, finding.cost_usd !== null && h("span", money(finding.cost_usd))];
-  const actions = !running && h("div", { class: "row end" }, explain ? explanationActions(explain) : impactActions(finding.id));
+  const actions = !running && h("div", { class: "row end" }, isCutShort && again, explain ? explanationActions(explain) : impactActions(finding.id));
   const trail = h("span", h("a", { href: "/experiments" }, "Experiments"), ` / ${title}`);
   return [
-    h("div", { class: "row finding-trail" }, trail, status(finding), moment(finding.created_at), spent, actions),
-    h("h1", running ? "Experimenting…" : finding.summary),
+    h("div", { class: "row finding-trail" }, trail, status(isUnknown ? { status: "unknown" } : finding), moment(finding.created_at), spent, actions),
+    h("h1", isUnknown ? "Playhead stopped answering during this experiment." : running ? "Experimenting…" : finding.summary),
+    explain && h("p", { class: "muted prose" }, finding.tried),
+    finding.status === "interrupted" && !again && notice("This run was started outside these pages. To resume it, give the same command again."),
   ];
 }
 
-/** Made once, so that Cancel keeps the focus while the figures change. */
+/** Made once, so that Stop keeps the focus while the figures change. */
 function progressBar(id) {
   const [bar, figures] = [h("progress", { class: "grow", "aria-label": "Calls made, of the cap" }), h("span", { class: "number" })];
   const remark = h("p", { class: "muted", role: "status" });
-  const cancel = button("Cancel", () => post(`/api/findings/${id}/cancel`));
+  const cancel = button("Stop", () => post(`/api/findings/${id}/cancel`), { class: "writes" });
   const element = h("div", { class: "panel finding-progress" }, h("div", { class: "row" }, bar, figures, cancel), remark);
   const show = ({ finding, stopping }) => {
-    element.hidden = finding.status !== "running";
+    element.hidden = finding.status !== "running" || !isConnected();
     [bar.max, bar.value, cancel.hidden] = [finding.max_calls || 1, finding.calls, stopping];
     fill(figures, `${count(finding.calls)} of at most ${counted(finding.max_calls, "call")} · ${money(finding.cost_usd)}`);
     fill(remark, stopping ? "Stopping once the calls under way end, or in a second." : finding.waiting ?? "It ends as soon as it has an answer, and carries on if you close this page.");

@@ -1,6 +1,6 @@
 // A thread, a session or a trace: a waterfall of its steps, beside what each of them added.
 
-import { get, url } from "../lib/api.js";
+import { get, mayWrite, url } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { about, count, counted, duration, score, shortId, term, totalCost } from "../lib/format.js";
 import { shortcut } from "../lib/keys.js";
@@ -10,7 +10,7 @@ import { navigate, remember, setTitle } from "../lib/router.js";
 import { refOf, stepPath, threadTitle } from "../lib/threads.js";
 import { button, dialog, field, moment, notice, notMeasured, panel, toast } from "../lib/ui.js";
 import { voteShortcuts } from "../lib/votes.js";
-import { watch } from "./finding/status.js";
+import { findingLine, watch } from "./finding/status.js";
 import { forkPanel } from "./thread/fork.js";
 import { stepList } from "./thread/steps.js";
 import { waterfall } from "./thread/waterfall.js";
@@ -33,8 +33,11 @@ export default async function threadPage({ params: [by, name], query, signal }) 
   if (by === "thread") history.replaceState(null, "", `/threads/${ref.slice(by.length + 1)}${location.search}`);
   remember({});
   setTitle(threadTitle(ref));
-  const blame = query.finding && (await get(`/api/findings/${encodeURIComponent(query.finding)}`, {}, signal)).explain?.result;
-  const forks = forkPanel(ref, signal);
+  const explained = await get("/api/thread/findings", { ref }, signal);
+  const marked = query.finding ?? explained.current;
+  const blame = marked && (await get(`/api/findings/${encodeURIComponent(marked)}`, {}, signal)).explain?.result;
+  const others = explained.findings.filter(({ id }) => id !== blame?.id);
+  const forks = forkPanel(ref, signal, (id) => thread.steps.find((step) => step.row.id === id)?.number);
   const fork = (number) => forks.ask(number).catch((error) => toast(error.message, "bad"));
   const bars = waterfall(blame?.step);
   const steps = stepList({ ref, blame, fork, signal, onCut: bars.markCut });
@@ -83,11 +86,12 @@ export default async function threadPage({ params: [by, name], query, signal }) 
     h("div", { class: "row" }, h("h1", threadTitle(ref)), actions),
     panel(null, totals),
     blame && notice([blame.summary, " ", h("a", { href: `/experiments/${blame.id}` }, "The evidence")], "warn"),
+    others.length > 0 && panel("Experiments on this run", others.map(findingLine)),
     forks.element,
     h("div", { class: "thread-columns" }, bars.element, steps.element));
   watch(thread, { load, draw, signal, pause: () => Math.max(PERIOD_MS, work * REST_PER_WORK) });
 
-  const asked = query.step ?? query.turn ?? blame?.step?.record;
+  const asked = query.step ?? query.turn ?? (query.finding && blame?.step?.record);
   const first = thread.steps.find((step) => step.row.id === asked)?.number ?? Number(asked);
   await steps.load(first >= 1 && first <= thread.steps.length ? first : 1);
   const isFailure = (step) => step.row.outcome !== "ok";
@@ -96,8 +100,10 @@ export default async function threadPage({ params: [by, name], query, signal }) 
   shortcut("k", "Previous step", () => choose(current - 1), signal);
   shortcut("a", "Go to the final answer", () => choose(thread.final), signal);
   shortcut("x", "Next step that failed", () => choose(nextFailure()?.number), signal);
-  shortcut("f", "Fork from this step", () => fork(current || 1), signal);
-  shortcut("e", "Explain the final answer", () => startExplain(ref), signal);
+  if (mayWrite()) {
+    shortcut("f", "Fork from this step", () => fork(current || 1), signal);
+    shortcut("e", "Explain the final answer", () => startExplain(ref), signal);
+  }
   voteShortcuts(() => thread.steps[(current || thread.final) - 1]?.row.id, signal);
   let resting;
   addEventListener("scroll", () => (clearTimeout(resting), (resting = setTimeout(() => signal.aborted || followScroll(), 150))), { signal });
@@ -115,9 +121,9 @@ function actionsView({ ref, steps, replay_from }, by, toLast) {
     button("Compare", () => compare(ref), { title: "Find where another run parted from this one" }),
     h("a", { class: "button", href: url("/api/thread/export.zip", { ref }), title: "A zip that a teammate can import or play back" }, "Download"),
     replay_from !== null && [
-      button("Promote", () => promote("/api/thread/promote", { ref }), { title: "Write this run as one test" }),
-      by === "session" && h("a", { class: "button", href: `/records/${replay_from}/workbench?scope=session` }, "Replay the session"),
-      button("Explain", () => startExplain(ref), { class: "primary", title: "Find the step at fault" }),
+      button("Promote", () => promote("/api/thread/promote", { ref }), { class: "writes", title: "Write this run as one test" }),
+      by === "session" && h("a", { class: "button writes", href: `/records/${replay_from}/workbench?scope=session` }, "Replay the session"),
+      button("Explain", () => startExplain(ref), { class: "primary writes", title: "Find the step at fault" }),
     ],
   ];
 }

@@ -7,7 +7,7 @@ import { count, NOT_MEASURED, percent, UNKNOWN } from "../../lib/format.js";
 import { openCase } from "../../lib/record-actions.js";
 import { threadPath } from "../../lib/threads.js";
 import { triggerQuote, workbenchLink } from "../../lib/triggers.js";
-import { badge, button, copy, facts, notice, panel, recordLink, table } from "../../lib/ui.js";
+import { badge, button, copy, facts, folded, notice, panel, recordLink, table } from "../../lib/ui.js";
 import { stepView } from "../thread/steps.js";
 import { axis } from "./plot.js";
 
@@ -17,13 +17,13 @@ const interval = (arm) => `${percent(arm.low)} to ${percent(arm.high)}`;
 
 export function explanationActions({ result }) {
   const keep = () => openCase(result.thread ?? result.record, { story: result.summary, finding: result.id });
-  return [result.status === "done" && button("Open a case", keep, { title: "Keep this answer and its explanation until it is fixed" }), nextPlace(result)];
+  return [result.status === "done" && button("Open a case", keep, { class: "writes", title: "Keep this answer and its explanation until it is fixed" }), nextPlace(result)];
 }
 
 function nextPlace(result) {
   if (result.thread) return h("a", { class: "button primary", href: inThread(result, result.step?.record) }, "Open the thread");
-  if (result.triggers.length > 0) return workbenchLink(result.record, result.id, result.triggers, "primary");
-  return h("a", { class: "button primary", href: `/records/${workbenchRecord(result)}/workbench` }, "Open the workbench");
+  if (result.triggers.length > 0) return workbenchLink(result.record, result.id, result.triggers, "primary writes");
+  return h("a", { class: "button primary writes", href: `/records/${workbenchRecord(result)}/workbench` }, "Open the workbench");
 }
 
 const inThread = (result, step) => threadPath(result.thread, { finding: result.id, step });
@@ -100,10 +100,11 @@ function changeView({ kind, detail, lines, chance }) {
   return h("div", { class: "finding-change" }, h("div", { class: "row" }, badge(kind), h("span", { class: "prose grow" }, detail), likely), diff);
 }
 
-function exampleView({ record, passed, message, error }, isMeasured) {
+function exampleView({ record, passed, message, error, question }, isMeasured) {
   const titles = isMeasured ? ["A good answer", "A bad answer"] : ["One answer", "Another answer"];
   const content = error ? notice(error, "bad") : messageView(message);
-  return panel(titles[passed ? 0 : 1], content, { actions: recordLink(record) });
+  const asked = question && h("div", { class: "notice" }, h("b", "It answers another question:"), folded(question, { limit: 400 }));
+  return panel(titles[passed ? 0 : 1], [asked, content], { actions: recordLink(record) });
 }
 
 function notesView(result) {

@@ -84,7 +84,7 @@ function changeColumns(title, reach, spell, look) {
 }
 
 function worstView({ scenario, record, reason, question, answers }) {
-  const sides = answers.map(({ title, caption, spans }) => h("div", h("p", { class: "muted" }, h("b", title), ` ${caption}`), wordDiff(spans)));
+  const sides = answers.map(({ title, record: id, caption, spans }) => h("div", h("p", { class: "muted" }, h("b", title), " ", recordLink(id), caption && ` · ${caption}`), wordDiff(spans)));
   const content = [h("p", { class: "prose notice" }, question), h("div", { class: "finding-sides" }, sides)];
   const element = panel(scenario, content, { actions: [h("span", { class: "muted" }, reason), recordLink(record)] });
   return Object.assign(element, { id: `pair-${shortId(record)}` });

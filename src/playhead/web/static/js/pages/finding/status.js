@@ -1,11 +1,15 @@
 // What the list of experiments and the page of one have in common.
 
+import { h } from "../../lib/dom.js";
 import { badge } from "../../lib/ui.js";
 
 const TONES = { running: "accent", interrupted: "warn", failed: "bad", worse: "bad", better: "good", changed: "accent", step: "accent", inconclusive: "warn" };
 
 export const verdict = (word) => badge(word, TONES[word]);
 export const status = (finding) => verdict(finding.status === "done" ? finding.verdict : finding.status);
+
+export const findingLine = (finding) =>
+  h("p", { class: "prose" }, status(finding), " ", h("a", { href: `/experiments/${finding.id}` }, finding.status === "running" ? "Under way…" : finding.summary));
 
 /** Draws `first`, then whatever `load` gives that differs, until `signal` fires. `pause(value)` is in ms, or false to end. */
 export async function watch(first, { load, draw, pause, signal }) {

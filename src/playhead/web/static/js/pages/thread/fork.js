@@ -1,18 +1,30 @@
 // Fork a run from one of its steps. A page never runs a program, so tools are answered from recorded results.
 
-import { get, post, stream, url } from "../../lib/api.js";
+import { get, post, url } from "../../lib/api.js";
 import { fill, h } from "../../lib/dom.js";
 import { count, counted, money, NOT_MEASURED } from "../../lib/format.js";
 import { capFields, checkField, keepEstimate, numberField, terms } from "../../lib/launch.js";
+import { listRuns, refreshRunning, runEvents, stopRun } from "../../lib/running.js";
 import { refOf, threadPath } from "../../lib/threads.js";
-import { badge, button, dialog, field, folded, notice, notMeasured, panel, recordLink } from "../../lib/ui.js";
+import { badge, button, dialog, field, folded, moment, notice, notMeasured, panel, recordLink } from "../../lib/ui.js";
 
-/** The rounds of forks of each thread, newest first. They outlive the page, so that Back finds them again. */
-const rounds = new Map();
+const SHOWN_AT_FIRST = 3;
 
-export function forkPanel(ref, signal) {
-  if (!rounds.has(ref)) rounds.set(ref, h("div", { class: "stack forks" }));
-  const element = rounds.get(ref);
+/** The server keeps each round of forks, so they carry on without this page and are here when it is opened again. */
+export function forkPanel(ref, signal, numberOf) {
+  const element = h("div", { class: "stack forks" });
+
+  function showEarlier(runs, most) {
+    element.append(...runs.slice(0, most).map((run) => roundView(run)));
+    if (runs.length <= most) return;
+    const more = button(`Show ${counted(runs.length - most, "earlier round")} of forks`, () => (more.remove(), showEarlier(runs.slice(most), Infinity)), { class: "quiet" });
+    element.append(more);
+  }
+
+  listRuns("fork", ref, signal).then(
+    (runs) => showEarlier(runs, SHOWN_AT_FIRST),
+    (error) => signal.aborted || element.append(notice(`Earlier forks cannot be listed. ${error.message}`, "warn")),
+  );
 
   async function ask(number) {
     const [content] = await get("/api/thread/steps", { ref, first: number, count: 1 }, signal);
@@ -31,34 +43,40 @@ export function forkPanel(ref, signal) {
       estimate,
     ];
     const submit = async (values) => {
-      await post("/api/thread/fork/estimate", request(values), signal);
-      run(request(values), number);
+      const run = await post(url("/api/thread/fork", { background: true, listed_under: ref }), request(values));
+      refreshRunning();
+      element.prepend(roundView(run, { isNew: true }));
     };
     const box = dialog(`Fork from step ${number}`, fields, { submit, label: "Fork" });
     keepEstimate(box.querySelector("form"), estimate, async (values, asking) => notice(estimateText(await post("/api/thread/fork/estimate", request(values), asking)), "accent"));
   }
 
-  async function run(request, number) {
-    const [stopper, list, state] = [new AbortController(), h("div", { class: "stack" }), h("div", { class: "stack", role: "status" })];
-    const stop = button("Stop", () => stopper.abort());
-    const round = panel(`Forks from step ${number}${describe(request)}`, [state, list], { actions: stop });
-    element.prepend(round);
-    setTimeout(() => (stop.focus(), round.scrollIntoView({ block: "center" })));
-    const progress = () => `${count(list.children.length)} of ${counted(request.n, "fork")} ended`;
-    fill(state, `${progress()}…`);
-    let unmeasured = false;
-    try {
-      for await (const event of stream("/api/thread/fork", request, AbortSignal.any([signal, stopper.signal]))) {
+  function roundView({ id, started_at, about }, { isNew = false } = {}) {
+    const [list, state] = [h("div", { class: "stack" }), h("div", { class: "stack", role: "status" })];
+    const stop = button("Stop", () => stopRun(id), { class: "writes", hidden: !isNew });
+    const changes = about.changes.length ? `, with ${about.changes.join(" and ")}` : "";
+    const round = panel(`Forks from step ${numberOf(about.step) ?? "?"}${changes}`, [state, list], { actions: [h("span", { class: "muted" }, moment(started_at)), stop] });
+    if (isNew) setTimeout(() => (stop.focus(), round.scrollIntoView({ block: "center" })));
+    const progress = () => `${count(list.children.length)} of ${counted(about.n, "fork")} ended`;
+
+    async function follow() {
+      let unmeasured = false;
+      fill(state, `${progress()}…`);
+      for await (const event of runEvents(id, signal, () => (stop.hidden = false))) {
         if (event.error) throw new Error(event.error);
-        if (event.fork) list.append(forkView(event, request.ref));
+        if (event.fork) list.append(forkView(event, about.ref));
         unmeasured ||= event.unmeasured;
-        fill(state, event.result ? [resultView(event.result), unmeasured && notice(NOT_MEASURED, "warn")] : `${progress()}…`);
+        if (event.result) return fill(state, resultView(event.result), unmeasured && notice(NOT_MEASURED, "warn"));
+        fill(state, `${progress()}…`);
       }
-    } catch (error) {
-      fill(state, error.name === "AbortError" ? `Stopped. ${progress()}.` : notice(error.message, "bad"));
+      fill(state, notice(`Playhead stopped before this was done. ${progress()}.`, "warn"));
     }
-    if (document.activeElement === stop) list.querySelector("a")?.focus({ preventScroll: true });
-    stop.remove();
+
+    follow().catch((error) => fill(state, notice(error.message, "bad"))).finally(() => {
+      if (document.activeElement === stop) (list.querySelector("a") ?? document.getElementById("page")).focus({ preventScroll: true });
+      stop.remove();
+    });
+    return round;
   }
 
   return { element, ask };
@@ -76,14 +94,9 @@ function changeOf(values, { calls }) {
   };
 }
 
-function describe({ answer, tool_results, edits, model }) {
-  const changes = [answer && "another answer", Object.keys(tool_results).length > 0 && "another tool result", edits.length > 0 && "an edit", model];
-  return changes.some(Boolean) ? `, with ${changes.filter(Boolean).join(" and ")}` : "";
-}
-
 function resultView({ forks, passed, unknown, calls, cost_usd, stopped, original_passed }) {
   const original = original_passed === null ? "" : ` The recorded run ${original_passed ? "passed" : "failed"}.`;
-  const counts = `${count(passed)} of ${counted(forks.length, "fork")} passed${unknown ? `, with ${count(unknown)} unknown` : ""}.`;
+  const counts = forks.length ? `${count(passed)} of ${counted(forks.length, "fork")} passed${unknown ? `, with ${count(unknown)} unknown` : ""}.` : "No fork got to its end.";
   return [`${counts}${original} It took ${counted(calls, "call")}${cost_usd === null ? "" : `, for ${money(cost_usd)}`}.`, stopped && notice(stopped, "warn")];
 }
 

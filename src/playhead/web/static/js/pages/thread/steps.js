@@ -103,7 +103,7 @@ export function stepView(content, { final, blame, fork, link = stepLink } = {}) 
       row.cost_usd !== null && h("span", { title: "Cost" }, about(money(row.cost_usd), row.estimated)),
       h("a", { class: "mono record-link", href: `/records/${row.id}`, title: "Open the record" }, shortId(row.id)),
       thumbs(row.id, row.votes),
-      fork && step.is_whole && button("Fork", () => fork(number), { "aria-label": `Fork from step ${number}` })));
+      fork && step.is_whole && button("Fork", () => fork(number), { class: "writes", "aria-label": `Fork from step ${number}` })));
   const said = remarks(content, link);
   const messages = [...content.messages, content.answer].filter(Boolean);
   const body = h("div", { class: "body stack" },

@@ -7,7 +7,7 @@ import { startExplain } from "../../lib/launch.js";
 import { openCase } from "../../lib/record-actions.js";
 import { badge, button, copy, facts, moment } from "../../lib/ui.js";
 import { thumbs } from "../../lib/votes.js";
-import { status } from "../finding/status.js";
+import { findingLine } from "../finding/status.js";
 
 const WAYS = {
   "feedback:down": "with a thumb down",
@@ -31,7 +31,7 @@ export function groupView(group, number, checks, signal) {
   const explained = h("div", { class: "stack", hidden: true });
   get("/api/triage/explanations", { filter: group.filter }, signal).then(
     (found) => {
-      fill(explained, h("h3", "Experiments on calls in this group"), found.map(explanationLine)).hidden = !found.length;
+      fill(explained, h("h3", "Experiments on calls in this group"), found.map(findingLine)).hidden = !found.length;
     },
     (error) => (fill(explained, h("p", { class: "muted" }, `Its explanations cannot be listed. ${error.message}`)).hidden = false),
   );
@@ -42,9 +42,10 @@ export function groupView(group, number, checks, signal) {
     h("div", { class: "body stack" }, group.cause && causeView(group.cause), h("div", { class: "group-columns" }, figures, examples), explained, actions(group, group.cause?.checks.length ? group.cause.checks : checks)));
 }
 
-function causeView({ verdict, summary, finding, next_commands }) {
+function causeView({ verdict, summary, finding, next_commands, tested_at }) {
   return h("div", { class: "stack group-cause" },
     h("p", { class: "prose" }, badge(verdict, TONES[verdict]), " ", withCode(summary), finding && [" ", h("a", { href: `/experiments/${finding}` }, "The evidence")]),
+    tested_at && h("p", { class: "muted" }, "Tested at ", moment(tested_at), "."),
     next_commands.length > 0 && h("pre", { class: "code" }, next_commands.join("\n")));
 }
 
@@ -73,20 +74,16 @@ function exampleView({ id, question, answer, error, votes }) {
   return h("div", { class: "group-example" }, text, thumbs(id, votes));
 }
 
-function explanationLine(finding) {
-  return h("p", { class: "prose" }, status(finding), " ", h("a", { href: `/experiments/${finding.id}` }, finding.status === "running" ? "Under way…" : finding.summary));
-}
-
 function actions({ filter, lists, examples, replay, subject, summary, command, cause }, checks) {
   const [most] = lists.toSorted((one, other) => other.records - one.records);
   const story = [summary, `The filter ${filter} selects the group.`, cause?.summary].filter(Boolean).join("\n");
   const test =
     replay
-      ? h("a", { class: "button", href: `/records/${replay}/workbench`, "data-action": "test", title: "See whether the error recurs" }, "Replay")
-      : button("Explain", () => startExplain(subject, "", checks[0]), { "data-action": "test", title: "Find the cause of a typical failure" });
+      ? h("a", { class: "button writes", href: `/records/${replay}/workbench`, "data-action": "test", title: "See whether the error recurs" }, "Replay")
+      : button("Explain", () => startExplain(subject, "", checks[0]), { class: "writes", "data-action": "test", title: "Find the cause of a typical failure" });
   return h("div", { class: "row group-actions" },
     h("a", { class: "button", href: reviewPath(most?.filter ?? filter) }, "Review the calls"),
     test,
-    examples.length > 0 && button("Open a case", () => openCase(subject, { story, checks, finding: cause?.finding }), { "data-action": "case", title: "Keep a typical failure until it is fixed" }),
+    examples.length > 0 && button("Open a case", () => openCase(subject, { story, checks, finding: cause?.finding }), { class: "writes", "data-action": "case", title: "Keep a typical failure until it is fixed" }),
     button("Copy command", () => copy(command, "Command"), { class: "quiet" }));
 }
