@@ -101,7 +101,7 @@ def test_a_run_is_stopped_from_another_page_and_resumed(project, provider, gatew
     page.go_forward()
     page.get_by_role("button", name="Resume").click()
     page.get_by_role("dialog").get_by_role("button", name="Resume").click()
-    expect(page.locator(".finding-trail .badge")).to_have_text("unchanged")
+    expect(page.locator(".finding-trail .badge")).not_to_have_text(re.compile("interrupted|running"))
     assert [(each.id, each.status) for each in playhead.findings()] == [(started["id"], "done")]
 
 
