@@ -1,7 +1,10 @@
+import { mayWrite } from "./lib/api.js";
+import { h } from "./lib/dom.js";
 import { shortcut, showShortcuts } from "./lib/keys.js";
 import { navigate, start } from "./lib/router.js";
 import { showRunning } from "./lib/running.js";
 import { signedIn } from "./lib/session.js";
+import { empty } from "./lib/ui.js";
 
 function switchTheme() {
   const root = document.documentElement;
@@ -20,11 +23,14 @@ shortcut("g t", "Go to triage", () => navigate("/triage"));
 shortcut("g e", "Go to the experiments", () => navigate("/experiments"));
 shortcut("?", "Show these shortcuts", showShortcuts);
 
+const notForReaders = ({ params: [id] }) =>
+  empty("Your token may only read", h("p", "The workbench replays calls and saves prompts, which takes an admin's token."), h("a", { href: `/records/${encodeURIComponent(id)}` }, "Open the record"));
+
 const routes = [
   [/^\/$/, "overview", () => import("./pages/overview.js")],
   [/^\/records$/, "records", () => import("./pages/records.js")],
   [/^\/records\/([^/]+)$/, "records", () => import("./pages/record.js")],
-  [/^\/records\/([^/]+)\/workbench$/, "records", () => import("./pages/workbench.js")],
+  [/^\/records\/([^/]+)\/workbench$/, "records", () => (mayWrite() ? import("./pages/workbench.js") : { default: notForReaders })],
   [/^\/(thread|session|trace)s\/(.+)$/, "records", () => import("./pages/thread.js")],
   [/^\/diff$/, "records", () => import("./pages/thread-diff.js")],
   [/^\/triage$/, "triage", () => import("./pages/triage.js")],

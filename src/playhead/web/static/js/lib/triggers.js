@@ -21,5 +21,5 @@ export function triggerQuote({ text, where, record, is_missing, filter, other_ca
 export function workbenchLink(record, finding, triggers, tone = "") {
   const them = triggers.length > 1 ? "them" : "it";
   const label = `Open the workbench ${triggers.every((each) => each.is_missing) ? "with" : "without"} ${them}`;
-  return h("a", { class: `button ${tone}`, href: url(`/records/${record}/workbench`, { without: finding }) }, label);
+  return h("a", { class: `button writes ${tone}`, href: url(`/records/${record}/workbench`, { without: finding }) }, label);
 }

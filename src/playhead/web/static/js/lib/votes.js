@@ -1,6 +1,6 @@
 // Thumbs and comments. A vote that is given anywhere on a page is shown everywhere on it.
 
-import { get, post } from "./api.js";
+import { get, mayWrite, post } from "./api.js";
 import { fill, h, svg } from "./dom.js";
 import { count, counted, shortId } from "./format.js";
 import { shortcut } from "./keys.js";
@@ -11,7 +11,6 @@ const LONGEST_COMMENT = 10_000;
 const FOLD_AT = 500;
 const THUMB = "M2 7.5h2.5V14H2zM4.5 7.5 7.5 2c1.5 0 2 1 1.8 2L9 6.5h3.8c.9 0 1.4 .8 1.2 1.6l-1.1 4.7c-.2 .7-.8 1.2-1.5 1.2H4.5";
 const BUBBLE = "M2 3h12v8H7.5l-3 3v-3H2z";
-const READ_ONLY = "This token may only read. Sign in with an admin token to give feedback.";
 
 const drawers = new WeakMap();
 // Requests go one after another, so that quick keys are applied in the order in which they were pressed.
@@ -39,7 +38,6 @@ function following(element, id, tally, draw) {
 }
 
 function inTurn(work) {
-  if (holder.role === "read") return Promise.reject(new Error(READ_ONLY));
   const done = queue.then(work);
   queue = done.catch(() => {});
   return done;
@@ -57,7 +55,6 @@ const takeBack = (id) => inTurn(() => save(id, "clear")).catch(report);
 
 /** The dialog opens at once, so that the next keys are typed into it and not taken for shortcuts. */
 function askForComment(id) {
-  if (holder.role === "read") return toast(READ_ONLY, "bad");
   const text = h("textarea", { name: "comment", rows: 3, dir: "auto", maxlength: LONGEST_COMMENT, autofocus: true, placeholder: "Enter saves, and Shift+Enter starts a new line" });
   const option = (value) => h("label", { class: "row" }, h("input", { type: "radio", name: "value", value, checked: value === "down" }), `Thumb ${value}`);
   const options = h("div", { class: "row vote-options", role: "radiogroup", "aria-label": "Vote" }, option("up"), option("down"));
@@ -83,6 +80,7 @@ function askForComment(id) {
 
 /** The keys for the call whose id `chosen()` gives. */
 export function voteShortcuts(chosen, signal) {
+  if (!mayWrite()) return;
   const onChosen = (act) => () => (chosen() ? act(chosen()) : toast("Choose a call first, with j or k."));
   shortcut("u", "Give a thumb up", onChosen((id) => vote(id, "up")), signal);
   shortcut("d", "Give a thumb down", onChosen((id) => vote(id, "down")), signal);
@@ -93,7 +91,7 @@ export function voteShortcuts(chosen, signal) {
 /** Buttons that give a vote, and count those given. `inList` keeps them out of the order of Tab. */
 export function thumbs(id, tally, { inList = false } = {}) {
   const control = (name, label, onclick) =>
-    h("button", { type: "button", class: `quiet ${name}`, title: label, "aria-label": label, tabindex: inList && -1, onclick }, icon(name), h("span"));
+    h("button", { type: "button", class: `quiet ${name}`, title: label, "aria-label": label, tabindex: inList && -1, disabled: !mayWrite(), onclick }, icon(name), h("span"));
   const buttons = Object.fromEntries(["up", "down"].map((value) => [value, control(value, `Thumb ${value}`, () => vote(id, value))]));
   const comment = control("comment", "Comment", () => askForComment(id));
   return following(h("span", { class: "thumbs", role: "group", "aria-label": "Feedback" }, buttons.up, buttons.down, comment), id, tally, (latest) => {
@@ -103,6 +101,8 @@ export function thumbs(id, tally, { inList = false } = {}) {
       fill(button.lastChild, latest[value] > 0 && count(latest[value]));
     }
     comment.classList.toggle("given", Boolean(latest.comment));
+    // Someone who may only read sees the votes that were given.
+    if (!mayWrite()) for (const each of [buttons.up, buttons.down, comment]) each.hidden = !each.classList.contains("given");
     comment.title = latest.comment ?? "Comment";
   });
 }
@@ -121,7 +121,7 @@ export function voteList(id, tally) {
 }
 
 function voteView({ record, value, comment, by, created_at }) {
-  const undo = by === voter() && h("button", { type: "button", class: "quiet end", onclick: () => takeBack(record) }, "Take back");
+  const undo = by === voter() && h("button", { type: "button", class: "quiet end writes", onclick: () => takeBack(record) }, "Take back");
   const who = h("div", { class: "row muted" }, h("b", { class: value }, icon(value), `Thumb ${value}`), h("bdi", { class: "clip" }, by ?? "the call's user"), moment(created_at), undo);
   return h("li", who, comment && folded(comment, { limit: FOLD_AT }));
 }

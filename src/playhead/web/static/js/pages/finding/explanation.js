@@ -22,7 +22,7 @@ export function explanationActions({ result }) {
 
 function nextPlace(result) {
   if (result.thread) return h("a", { class: "button primary", href: inThread(result, result.step?.record) }, "Open the thread");
-  if (result.triggers.length > 0) return workbenchLink(result.record, result.id, result.triggers, "primary writes");
+  if (result.triggers.length > 0) return workbenchLink(result.record, result.id, result.triggers, "primary");
   return h("a", { class: "button primary writes", href: `/records/${workbenchRecord(result)}/workbench` }, "Open the workbench");
 }
 

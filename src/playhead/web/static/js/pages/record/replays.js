@@ -17,7 +17,7 @@ export async function replaysTab({ record, replays: total }, query, signal) {
   const { replays, findings } = await get(`/api/records/${record.id}/related`, {}, signal);
   const first = query.compare ?? (record.replay_of ? record.id : replays[0]?.id);
   if (!first && !findings.length) {
-    const next = h("a", { href: `/records/${record.id}/workbench` }, "Replay it in the workbench");
+    const next = h("a", { class: "writes", href: `/records/${record.id}/workbench` }, "Replay it in the workbench");
     return panel(null, empty("No replays yet", record.capture === "everything" ? next : "Only its metadata was kept."));
   }
 
