@@ -13,7 +13,7 @@ PAIRS = [(source, target) for source in CHAT_APIS for target in CHAT_APIS if sou
 SDK_ERRORS = (openai.APIStatusError, anthropic.APIStatusError, genai.errors.APIError)
 
 
-def route_to_each_api(project, more=""):
+def route_to_each_api(project, more="", gemini="gemini"):
     """Routes named after the API that their one target speaks."""
     providers = [
         f'[providers.{name}]\napi = "openai"\nopenai_api = "{name}"\nbase_url = "{project.upstream}/v1"\n'
@@ -21,7 +21,7 @@ def route_to_each_api(project, more=""):
     ]
     routes = [
         f'[routes.{api}]\ntargets = ["{name}/m"]\ncooldown_s = 0\n'
-        for api, name in zip(CHAT_APIS, ("chat", "responses", "anthropic", "gemini"), strict=True)
+        for api, name in zip(CHAT_APIS, ("chat", "responses", "anthropic", gemini), strict=True)
     ]
     project.configure("".join(providers + routes) + more)
 

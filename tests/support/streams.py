@@ -15,9 +15,9 @@ from playhead.wire.frames import CONTENT_TYPE, write_chunk_frame, write_event_fr
 from support.callers import ANTHROPIC, CHAT, GEMINI, RESPONSES, route_to_each_api
 from support.replies import DONE, anthropic_reply, chat_chunk, event, responses_reply, typed_event
 
-CONVERSE, INVOKE = "bedrock-converse", "bedrock-invoke"
-CALLERS = (CHAT, RESPONSES, ANTHROPIC, GEMINI, CONVERSE, INVOKE)
-SOURCES = (CHAT, RESPONSES, ANTHROPIC, GEMINI, CONVERSE)
+CONVERSE, INVOKE, INTERACTIONS = "bedrock-converse", "bedrock-invoke", "gemini-interactions"
+CALLERS = (CHAT, RESPONSES, ANTHROPIC, GEMINI, CONVERSE, INTERACTIONS, INVOKE)
+SOURCES = (CHAT, RESPONSES, ANTHROPIC, GEMINI, CONVERSE, INTERACTIONS)
 STREAM_ERRORS = (openai.APIError, anthropic.APIError, genai.errors.APIError, botocore.exceptions.ClientError)
 HI = [{"role": "user", "content": "Hi"}]
 THINKING = {"type": "enabled", "budget_tokens": 1024}
@@ -27,7 +27,11 @@ def route_to_each_source(project):
     route_to_each_api(
         project,
         f'[providers.bedrock]\napi = "bedrock"\nbase_url = "{project.upstream}"\napi_key_env = "TEST_KEY"\n'
+        f'[providers.contents]\napi = "gemini"\ngemini_api = "generate-content"\nbase_url = "{project.upstream}"\n'
+        f'[providers.steps]\napi = "gemini"\ngemini_api = "interactions"\nbase_url = "{project.upstream}"\n'
+        f'[routes.{INTERACTIONS}]\ntargets = ["steps/m"]\ncooldown_s = 0\n'
         f'[routes.{CONVERSE}]\ntargets = ["bedrock/amazon.nova-pro-v1:0"]\ncooldown_s = 0\n',
+        gemini="contents",
     )
 
 
@@ -44,6 +48,8 @@ def error_of(api):
     error = {"type": "overloaded_error", "code": 503, "message": "Said so"}
     if api in (CONVERSE, INVOKE):
         return write_exception_frame("serviceUnavailableException", "Said so")
+    if api == INTERACTIONS:
+        return event({"event_type": "error", "error": error}, "error")
     return event({"error": error}) if api in (CHAT, GEMINI) else typed_event({"type": "error", "error": error})
 
 
@@ -147,7 +153,38 @@ def _converse_steps():
     ]
 
 
+def _interactions_steps():
+    def write(kind, **fields):
+        return event({"event_type": kind, **fields}, kind)
+
+    def add(index, **delta):
+        return write("step.delta", index=index, delta=delta)
+
+    def start(index, **step):
+        return write("step.start", index=index, step=step)
+
+    usage = {"total_input_tokens": 20, "total_output_tokens": 10}
+    call = start(2, type="function_call", id="call_0", name="look", arguments={})
+    return [
+        [start(0, type="thought"), add(0, type="thought_summary", content={"type": "text", "text": "Hm"})],
+        [
+            add(0, type="thought_signature", signature="c2ln"),
+            start(1, type="model_output"),
+            add(1, type="text", text="Hel"),
+        ],
+        [add(1, type="text", text="lo")],
+        [write("step.stop", index=1), call, add(2, type="arguments_delta", arguments='{"at":')],
+        [
+            add(2, type="arguments_delta", arguments='"it"}'),
+            write("step.stop", index=2),
+            write("interaction.completed", interaction={"id": "i1", "status": "requires_action", "usage": usage}),
+            DONE,
+        ],
+    ]
+
+
 _STEPS = {
+    INTERACTIONS: _interactions_steps,
     CHAT: _chat_steps,
     RESPONSES: _responses_steps,
     ANTHROPIC: _anthropic_steps,
@@ -237,7 +274,24 @@ def _listen_to_converse(url, model):
             )
 
 
+def _listen_to_interactions(url, model):
+    config = {"thinking_summaries": "auto"}
+    with genai.Client(api_key="k", http_options={"base_url": url}) as client:
+        for each in client.interactions.create(model=model, input="Hi", generation_config=config, stream=True):
+            if each.event_type == "step.delta":
+                yield "thought", each.delta.type == "thought_summary" and each.delta.content.text
+                yield "text", each.delta.type == "text" and each.delta.text
+                yield "arguments", each.delta.type == "arguments_delta" and each.delta.arguments
+            elif each.event_type == "step.start":
+                yield "call", getattr(each.step, "name", None)
+            elif each.event_type == "interaction.completed":
+                yield "usage", (each.interaction.usage.total_input_tokens, each.interaction.usage.total_output_tokens)
+            elif each.event_type == "error":
+                yield "error", each.error.message
+
+
 _LISTENERS = {
+    INTERACTIONS: _listen_to_interactions,
     CHAT: _listen_to_chat,
     RESPONSES: _listen_to_responses,
     ANTHROPIC: lambda url, model: _listen_to_messages(

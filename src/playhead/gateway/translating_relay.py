@@ -59,7 +59,7 @@ class TranslatingRelay:
         # A provider's own error is in its bytes.
         record("complete", CallRefused(*own.failure) if own.failure and not own.is_providers else None, own.dropped)
         if translator.has_begun:
-            return await caller.end(rest)
+            return await (caller.send(rest) if translator.must_break(own) else caller.end(rest))
         return await caller.reply(own.status, own.content_type, rest, headers)
 
     async def _read_to_output(self) -> None:

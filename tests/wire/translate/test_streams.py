@@ -23,6 +23,7 @@ from support.shared import real_traffic
 from support.streams import (
     CALLERS,
     CONVERSE,
+    INTERACTIONS,
     SOURCES,
     STREAM_ERRORS,
     call_chunk,
@@ -100,14 +101,16 @@ def test_a_stream_that_fails_part_way_makes_the_sdk_raise(provider, gateway, sou
     ]:
         provider.streams(chunks, headers_of(source), end=end)
         pieces = []
-        with pytest.raises(STREAM_ERRORS, match="Said so" if outcome == "error" else "provider"):
+        # This SDK gives an error event to the application, and raises as the connection is then cut.
+        with pytest.raises(Exception if caller == INTERACTIONS else STREAM_ERRORS) as caught:
             pieces.extend(listen(caller, gateway.url, source))
+        assert ("Said so" if outcome == "error" else "provider") in (joined(pieces)["error"] or str(caught.value))
         record = gateway.record()
         assert (joined(pieces)["text"], record["response"]["text"], record["outcome"]) == ("Hel", "Hel", outcome)
 
 
 @pytest.mark.slow_after_first
-@pytest.mark.parametrize("source", [ANTHROPIC, RESPONSES, GEMINI, CONVERSE])
+@pytest.mark.parametrize("source", [ANTHROPIC, RESPONSES, GEMINI, CONVERSE, INTERACTIONS])
 def test_a_streamed_signature_goes_back_to_its_provider(provider, gateway, source):
     provider.streams(steps_of(source), headers_of(source))
     with applications(gateway.url) as callers:
@@ -220,6 +223,7 @@ def translate(source, target, chunks, *, stream=True):
     """Return the answer that the caller's bytes read as, those bytes, and what was lost."""
     api = APIS[target]
     body = {"thinking": {"type": "adaptive"}, "reasoning": {"effort": "low"}}
+    body["generation_config"] = {"thinking_summaries": "auto"}
     body["generationConfig"] = {"thinkingConfig": {"includeThoughts": True}}
     path, body = api.with_stream(api.path_at(), body) if stream else (api.path_at(), body)
     translator = ReplyTranslator(APIS[source], api, path, body | {"stream_options": {"include_usage": True}}, 200, 0)

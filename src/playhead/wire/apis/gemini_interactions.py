@@ -649,6 +649,8 @@ def _write_reply_step(reply: NeutralReply, piece: ReplyPiece) -> Object:
 
 
 class _EventWriter(StreamWriter):
+    raises_at_error = False
+
     def begin(self) -> Iterator[bytes]:
         yield _write_event("interaction.created", interaction=_write_head(self.reply) | {"status": "in_progress"})
 

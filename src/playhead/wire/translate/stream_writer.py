@@ -32,6 +32,8 @@ class StreamWriter(ABC):
     content_type = EVENT_STREAM
     streams_arguments = True
     """False if a tool call is written only once it is whole."""
+    raises_at_error = True
+    """False if the SDK hands on an error event like any other, so that only a broken connection makes it raise."""
 
     def __init__(self, reply: NeutralReply) -> None:
         self.reply = reply

@@ -58,6 +58,10 @@ class ReplyTranslator:
         assert self._blocks
         return self._blocks.writer.content_type
 
+    def must_break(self, rest: TranslatedReply) -> bool:
+        """Whether the caller's connection must be cut after what `finish` gave, for its SDK to raise."""
+        return bool(rest.failure and self.has_begun and self._blocks and not self._blocks.writer.raises_at_error)
+
     def feed(self, data: bytes) -> bytes:
         """Take the provider's next bytes, and return what the caller can have now."""
         written: list[bytes] = []
