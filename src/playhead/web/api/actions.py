@@ -17,11 +17,13 @@ from playhead.experiments.results import ReplayResult
 from playhead.filters import Filter, Term, parse_filter
 from playhead.fixtures.case_notes import new_folder
 from playhead.fixtures.cases.open import OpenedCase, open_case
-from playhead.fixtures.promote import promote
+from playhead.fixtures.fixture import Expect
+from playhead.fixtures.promote import find_promoted, promote
 from playhead.fixtures.sharing.format import SharedFixture
 from playhead.fixtures.sharing.share import share
 from playhead.formats.exporting import export
 from playhead.record import Record
+from playhead.settings import Settings
 from playhead.threads.thread import load_thread
 from playhead.web.api.threads import Ref
 from playhead.web.responses import gives, json_reply, require_harmless, require_inside
@@ -32,6 +34,7 @@ router = APIRouter(tags=["Actions"])
 
 Line = Annotated[str, Field(max_length=2000)]
 Text = Annotated[str, Field(max_length=100_000)]
+Folder = Annotated[str, Field(max_length=200, pattern=r"^[\w ./-]*$", description="Inside the fixtures folder.")]
 Lines = Annotated[list[Line], Field(max_length=50)]
 
 
@@ -41,7 +44,7 @@ class TagChange(BaseModel, extra="forbid"):
 
 
 class PromoteRequest(BaseModel, extra="forbid"):
-    folder: str = Field("", max_length=200, pattern=r"^[\w ./-]*$", description="Inside the fixtures folder.")
+    folder: Folder = ""
     checks: Lines = []
 
 
@@ -85,10 +88,23 @@ def tag_record(store: CurrentStore, record_id: str, change: TagChange) -> Respon
 @router.post("/records/{record_id}/promote", responses=gives(Promoted))
 def promote_record(store: CurrentStore, record_id: str, request: PromoteRequest) -> Response:
     """Write the record as a fixture, in the `[fixtures]` path."""
-    fixtures = store.settings.resolve(store.settings.fixtures.path)
-    folder = require_inside(fixtures, fixtures / request.folder.strip())
+    folder = _find_folder(store.settings, request.folder)
     done = promote(record_id, folder, check=require_harmless(request.checks, store.settings), store=store)
     return json_reply(Promoted(list(map(str, done.files)), done.written, done.warnings, done.warning_codes))
+
+
+@router.get("/promoted", responses=gives(Expect | None))
+def get_promoted(
+    store: CurrentStore, ref: Annotated[str, Query(description="A record or a thread.")], folder: Folder = ""
+) -> Response:
+    """What the fixture of a record or a run expects, or null if it has none in this folder."""
+    fixture = find_promoted(store, ref, _find_folder(store.settings, folder))
+    return json_reply(fixture and fixture.expect)
+
+
+def _find_folder(settings: Settings, name: str) -> Path:
+    fixtures = settings.resolve(settings.fixtures.path)
+    return require_inside(fixtures, fixtures / name.strip())
 
 
 @router.post("/thread/promote", responses=gives(Promoted))

@@ -2,7 +2,7 @@
 
 import json
 import mimetypes
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice, pairwise
 from typing import Annotated, Any, Literal
@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
-from playhead.conversation import Media, Message, Part
+from playhead.conversation import Media, Part
 from playhead.errors import PlayheadError, RecordNotFound
 from playhead.evaluators.definition import checks_only_form, is_unmeasured
 from playhead.exchange import Exchange, Headers
@@ -22,7 +22,7 @@ from playhead.experiments.results import Change, Comparison, DiffSpan
 from playhead.record import Record, Timing
 from playhead.store.store import Store
 from playhead.text import clipped
-from playhead.threads.history import load_history, read_whole, whole_call
+from playhead.threads.history import load_history
 from playhead.web.api.records import Bytes
 from playhead.web.responses import gives, json_reply
 from playhead.web.state import CurrentStore
@@ -35,18 +35,22 @@ from playhead.web.views.messages import (
     excerpt,
     find_marked_parts,
     flatten_parts,
+    indent_json,
     json_text,
     list_quoted_texts,
-    message_view,
+    list_shown_parts,
     part_text,
 )
+from playhead.web.views.record import ShownCall, Sources
 from playhead.web.views.votes import Tally, VotesView, tally_votes, votes_view
 from playhead.wire import APIS
 from playhead.wire.editing import LocatedRequest
 from playhead.wire.failures import advice_for, cause_of
-from playhead.wire.json_values import decode_media
+from playhead.wire.json_values import clean, decode_media
 from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import caveat
+from playhead.wire.retry import read_retry_after
+from playhead.wire.spelling import spell_settings
 
 router = APIRouter(prefix="/records/{record_id}", tags=["Reading"])
 
@@ -65,15 +69,8 @@ _MOST_REPLAYS = 50
 _MOST_CHANGES = 50
 _LONGEST_VALUE = 300
 _LONGEST_DIFF = 30_000
-
-_VALUES: dict[ValueName, Callable[[ParsedCall], Any]] = {
-    "params": lambda call: call.record.execution.params,
-    "variables": lambda call: call.record.prompt.variables,
-    "tools": lambda call: [
-        {field: value for field, value in msgspec.structs.asdict(tool).items() if value is not None}
-        for tool in call.conversation.tools
-    ],
-}
+_CHOICES_AT_ONCE = 3
+_PLACES = r"^(-?[0-9]{1,9}|answer|choice-[0-9]{1,9}|rest-of-request|rest-of-reply)$"
 
 
 class Arrival(msgspec.Struct):
@@ -94,7 +91,19 @@ class RecordView(msgspec.Struct, kw_only=True):
     """Messages in the gap that hold a trigger."""
     latest: list[MessageView]
     answer: MessageView
+    choices: list[MessageView]
+    """The first few answers after `answer`. The reply has `choice_count` in all."""
+    choice_count: int
+    sources: Sources
+    rest_of_request: MessageView
+    rest_of_reply: MessageView
+    """Each field with a text that the rest of this view leaves out, as a part named by its path."""
     finish_reason: str | None
+    early_end: str | None
+    """Says so if the call succeeded, but its answer was cut off or filtered."""
+    reasons: list[tuple[str, str]]
+    """The provider's further words about a failure or an early end, each after the name of its field."""
+    retry_after_s: float | None
     caveat: str | None
     """Says so if the record was rebuilt, and what it lacks."""
     history: str | None
@@ -164,10 +173,9 @@ class DifferenceView(msgspec.Struct):
 @router.get("/view", responses=gives(RecordView))
 def get_view(store: CurrentStore, record_id: str, finding: str | None = None) -> Response:
     """What a record's page shows first, in a bounded size. `finding` is by default the record's latest explanation."""
-    call, history = read_whole(store, store.reading(record_id))
-    home = _name_home(call, is_rebuilt=bool(history and history.earlier))
+    shown = ShownCall(store, record_id, whole=True)
+    call, history, choice_count = shown.call, shown.history, len(shown.remainder.choices) + 1
     record, count = call.record, len(call.conversation.messages)
-    values = {name: value for name, read in _VALUES.items() if (value := read(call))}
     replays = store.count(f"replay_of:{record.id}")
     found = _find_explanation(store, record, finding) if finding or replays else None
     triggers = found.triggers if found else ()
@@ -176,10 +184,18 @@ def get_view(store: CurrentStore, record_id: str, finding: str | None = None) ->
     marked = (place for place in range(_OPENING_MESSAGES, latest) if find_marked_parts(messages[place], quotes))
     view = RecordView(
         record=_summarize(record),
-        opening=_message_views(call, home, 0, _OPENING_MESSAGES, quotes),
-        marked=[message_view(messages[at], home, at, quotes=quotes) for at in islice(marked, _MARKED_MESSAGES)],
-        latest=_message_views(call, home, latest, count, quotes),
-        answer=message_view(_get_message(call, "answer"), record.id, "answer"),
+        opening=_message_views(shown, 0, _OPENING_MESSAGES, quotes),
+        marked=[shown.view_message(at, quotes=quotes) for at in islice(marked, _MARKED_MESSAGES)],
+        latest=_message_views(shown, latest, count, quotes),
+        answer=shown.view_message("answer"),
+        choices=[shown.view_message(f"choice-{number}") for number in range(2, choice_count + 1)[:_CHOICES_AT_ONCE]],
+        choice_count=choice_count,
+        sources=shown.view_sources(),
+        rest_of_request=shown.view_message("rest-of-request"),
+        rest_of_reply=shown.view_message("rest-of-reply"),
+        early_end=shown.describe_early_end(),
+        reasons=list(shown.list_reasons()),
+        retry_after_s=None if record.outcome == "ok" else read_retry_after(shown.exchange, call),
         finish_reason=_cut_short(call.answer.finish_reason),
         caveat=_cut_short(caveat(record.source)),
         history=history.note if history else None,
@@ -187,7 +203,9 @@ def get_view(store: CurrentStore, record_id: str, finding: str | None = None) ->
         advice=advice_for(record),
         has_vectors=APIS[record.api].is_embedding and record.outcome == "ok",
         tool_names=_cut_short([tool.name for tool in call.conversation.tools]),
-        values={name: _value_excerpt(call, name, quotes=quotes if name == "tools" else ()) for name in values},
+        values={
+            name: _value_excerpt(record.id, name, text, quotes=quotes) for name, text in _read_values(shown).items()
+        },
         arrival=_measure_arrival(record.timing),
         replays=replays,
         votes=tally_votes(record.feedback),
@@ -208,48 +226,51 @@ def list_messages(
     store: CurrentStore, record_id: str, start: Start = 0, limit: Annotated[int, Query(ge=1, le=100)] = 100
 ) -> Response:
     """The messages that the model read, from number `start`. History that the provider holds is among them."""
-    call, history = read_whole(store, store.reading(record_id))
-    home = _name_home(call, is_rebuilt=bool(history and history.earlier))
-    return json_reply(_message_views(call, home, start, start + limit))
+    return json_reply(_message_views(ShownCall(store, record_id, whole=True), start, start + limit))
 
 
-def _read_addressed(store: CurrentStore, record_id: str, request: Request) -> tuple[ParsedCall, str]:
+def _read_addressed(store: CurrentStore, record_id: str, request: Request) -> ShownCall:
     """Under `/history`, a message's number counts the messages that the provider holds too."""
-    call, is_rebuilt = store.reading(record_id), "/history/messages/" in request.url.path
-    return whole_call(store, call) if is_rebuilt else call, _name_home(call, is_rebuilt=is_rebuilt)
+    return ShownCall(store, record_id, whole="/history/messages/" in request.url.path)
 
 
-def _name_home(call: ParsedCall, *, is_rebuilt: bool) -> str:
-    """What stands for the record in the addresses of its messages."""
-    return f"{call.record.id}/history" if is_rebuilt else call.record.id
+def _read_place(
+    place: Annotated[
+        str,
+        Path(
+            pattern=_PLACES,
+            description="A number, `answer`, `choice-2` and so on, `rest-of-request` or `rest-of-reply`.",
+        ),
+    ],
+) -> Place:
+    return place if place[0].isalpha() else int(place)
 
 
-Addressed = Annotated[tuple[ParsedCall, str], Depends(_read_addressed)]
+Addressed = Annotated[ShownCall, Depends(_read_addressed)]
+MessagePlace = Annotated[Place, Depends(_read_place)]
 
 
 @router.get("/history/messages/{place}", name="get_history_message", responses=gives(MessageView))
 @router.get("/messages/{place}", responses=gives(MessageView))
-def get_message(addressed: Addressed, place: Place, start: Start = 0) -> Response:
-    """One message, by its number or `answer`, from its part number `start`."""
-    call, home = addressed
-    return json_reply(message_view(_get_message(call, place), home, place, start))
+def get_message(addressed: Addressed, place: MessagePlace, start: Start = 0) -> Response:
+    """One message, from its part number `start`."""
+    return json_reply(addressed.view_message(place, start))
 
 
 @router.get("/history/messages/{place}/parts/{number}", name="get_history_part", responses=gives(Excerpt))
 @router.get("/messages/{place}/parts/{number}", responses=gives(Excerpt))
-def get_part(addressed: Addressed, place: Place, number: PartNumber, start: Start = 0) -> Response:
+def get_part(addressed: Addressed, place: MessagePlace, number: PartNumber, start: Start = 0) -> Response:
     """The text of one part of a message, from character `start`."""
-    call, home = addressed
-    part, in_result = _find_part(call, place, number)
-    address = f"/api/records/{home}/messages/{place}/parts/{number}"
+    part, in_result = _find_part(addressed, place, number)
+    address = f"/api/records/{addressed.home}/messages/{place}/parts/{number}"
     return json_reply(excerpt(part_text(part, in_result=in_result), address, start))
 
 
 @router.get("/history/messages/{place}/parts/{number}/media", name="get_history_media", response_class=Bytes)
 @router.get("/messages/{place}/parts/{number}/media", response_class=Bytes)
-def get_media(addressed: Addressed, place: Place, number: PartNumber) -> Response:
+def get_media(addressed: Addressed, place: MessagePlace, number: PartNumber) -> Response:
     """Media that was sent inline. Only a raster image keeps its type; anything else is a download."""
-    part, _ = _find_part(addressed[0], place, number)
+    part, _ = _find_part(addressed, place, number)
     if not (isinstance(part, Media) and part.data):
         raise RecordNotFound(f"Part {number} holds no inline media. Playhead never fetches a recorded URL.")
     if (data := decode_media(part.data)) is None:
@@ -263,7 +284,8 @@ def get_media(addressed: Addressed, place: Place, number: PartNumber) -> Respons
 @router.get("/values/{name}", responses=gives(Excerpt))
 def get_value(store: CurrentStore, record_id: str, name: ValueName, start: Start = 0) -> Response:
     """The parameters, the prompt's variables or the tools on offer, as JSON text from character `start`."""
-    return json_reply(_value_excerpt(store.reading(record_id), name, start))
+    shown = ShownCall(store, record_id, whole=False)
+    return json_reply(_value_excerpt(shown.call.record.id, name, _read_values(shown).get(name, ""), start))
 
 
 @router.get("/bodies", responses=gives(list[BodyView]))
@@ -349,22 +371,24 @@ def _list_quotes(store: Store, call: ParsedCall, found: Explanation) -> Quotes:
     return [*texts, *(media[index] for index in blamed)] if len(request.media) == len(media) else texts
 
 
-def _message_views(call: ParsedCall, home: str, start: int, end: int, quotes: Quotes = ()) -> list[MessageView]:
-    messages = call.conversation.messages[start:end]
-    return [message_view(message, home, place, quotes=quotes) for place, message in enumerate(messages, start)]
+def _message_views(shown: ShownCall, start: int, end: int, quotes: Quotes = ()) -> list[MessageView]:
+    places = range(len(shown.call.conversation.messages))[start:end]
+    return [shown.view_message(place, quotes=quotes) for place in places]
 
 
-def _get_message(call: ParsedCall, place: Place) -> Message:
-    if place == "answer":
-        return Message("assistant", call.answer.parts)
-    messages = call.conversation.messages
-    if not 0 <= place < len(messages):
-        raise RecordNotFound(f"This record has no message {place}. It has {len(messages)}, numbered from 0.")
-    return messages[place]
+def _read_values(shown: ShownCall) -> dict[ValueName, str]:
+    """The parameters, the variables and the tools as JSON text, without those that are empty."""
+    (params, tools), record = spell_settings(shown.call.conversation, shown.exchange), shown.call.record
+    if record.capture != "everything":
+        params = json_text(record.execution.params)
+    use = shown.exchange.prompt
+    variables = use.variables.decode(errors="replace") if use and record.prompt.variables else "{}"
+    values: dict[ValueName, str] = {"params": params, "variables": variables, "tools": tools}
+    return {name: indent_json(clean(text)) for name, text in values.items() if text not in ("{}", "[]")}
 
 
-def _value_excerpt(call: ParsedCall, name: ValueName, start: int = 0, quotes: Quotes = ()) -> Excerpt:
-    return excerpt(json_text(_VALUES[name](call)), f"/api/records/{call.record.id}/values/{name}", start, quotes)
+def _value_excerpt(id: str, name: ValueName, text: str, start: int = 0, quotes: Quotes = ()) -> Excerpt:
+    return excerpt(text, f"/api/records/{id}/values/{name}", start, quotes if name == "tools" else ())
 
 
 def _body_excerpt(exchange: Exchange, name: BodyName, start: int = 0) -> Excerpt:
@@ -425,7 +449,7 @@ def _clip_spans(spans: tuple[DiffSpan, ...]) -> Iterator[DiffSpan]:
             return
 
 
-def _find_part(call: ParsedCall, place: Place, number: int) -> tuple[Part, bool]:
-    for found in islice(flatten_parts(_get_message(call, place).parts), number, None):
+def _find_part(shown: ShownCall, place: Place, number: int) -> tuple[Part, bool]:
+    for found in list_shown_parts(shown.get_message(place))[number:]:
         return found
     raise RecordNotFound(f"This message has no part {number}. Parts are numbered from 0.")

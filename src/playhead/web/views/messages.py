@@ -1,10 +1,11 @@
 """Messages and list rows as the pages show them, with bounded text."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -16,10 +17,10 @@ from playhead.record import Kind, Outcome, Record
 from playhead.text import clipped
 from playhead.web.views.votes import Tally, tally_votes
 from playhead.wire.json_source import find_replacements
-from playhead.wire.json_values import decode_media
+from playhead.wire.json_values import as_name, decode_media
 
-Place = int | Literal["answer"]
-"""A message's number in its request, from 0, or the reply."""
+Place = int | str
+"""A message's number in its request, from 0, or `answer`, `choice-2` and so on, `rest-of-request` or `rest-of-reply`."""
 
 Quotes = Sequence[str | Media]
 """What to mark: texts wherever they stand, and the very parts that are media."""
@@ -35,6 +36,10 @@ _FURTHEST_MARK = 500_000
 _AFTER_MARK = 500
 _LONGEST_NAME = 200
 _MAX_TAGS = 10
+_RUN_TOGETHER = re.compile(r"[\w.!?:…][^\W\u0e00-\U0010ffff]")
+"""The end of one text and the start of the next, if joining them would leave no space between two words."""
+_IMAGE_STARTS = {"iVBORw0KGgo": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif", "UklGR": "image/webp"}
+_SHORTEST_IMAGE = 60
 
 
 class Excerpt(msgspec.Struct, omit_defaults=True):
@@ -80,6 +85,15 @@ class MessageView(msgspec.Struct, omit_defaults=True):
     place: Place
     parts: list[PartView]
     next: str | None = None
+    name: str | None = None
+    """Who wrote it, where the request says."""
+
+
+class _ShownPart(NamedTuple):
+    part: Part
+    in_result: bool
+    origins: list[int]
+    """The numbers that `flatten_parts` gives to the parts that it was made from."""
 
 
 class RecordRow(msgspec.Struct, frozen=True, kw_only=True):
@@ -112,7 +126,7 @@ class RecordRow(msgspec.Struct, frozen=True, kw_only=True):
 def message_view(message: Message, record_id: str, place: Place, start: int = 0, quotes: Quotes = ()) -> MessageView:
     """The message at a place in a record, from its part number `start`. It shows enough to mark each of `quotes`."""
     address, end = f"/api/records/{record_id}/messages/{place}", start + _PARTS_AT_ONCE
-    parts = list(flatten_parts(message.parts))
+    parts = list_shown_parts(message)
     end = max([end, *(number + 1 for number in find_marked_parts(message, quotes))])
     views = [
         _part_view(part, f"{address}/parts/{number}", quotes, in_result=in_result)
@@ -122,17 +136,23 @@ def message_view(message: Message, record_id: str, place: Place, start: int = 0,
 
 
 def some_parts_view(
-    whole: Message, parts: Sequence[Part], record_id: str, place: Place, quotes: Quotes = ()
+    whole: Message, spelled: Message, parts: Sequence[Part], record_id: str, place: Place, quotes: Quotes = ()
 ) -> MessageView:
-    """Some parts of the message at a place in a record, with the addresses that they have in it."""
+    """Some parts of the message at a place in a record, with the addresses that they have in it.
+
+    `spelled` is the same message with its values as they were sent.
+    """
     role = "tool" if all(isinstance(part, ToolResult) for part in parts) else whole.role
     address, numbered = f"/api/records/{record_id}/messages/{place}", list(flatten_parts(whole.parts))
-    views, number = list[PartView](), -1
+    views, chosen, origin = list[PartView](), set[int](), -1
     for each in flatten_parts(tuple(parts)):
-        number = numbered.index(each, number + 1)
+        chosen.add(origin := numbered.index(each, origin + 1))
+    for number, (part, in_result, origins) in enumerate(_arrange(spelled)):
+        if chosen.isdisjoint(origins):
+            continue
         if len(views) == _PARTS_AT_ONCE:
             return MessageView(role, place, views, f"{address}?start={number}")
-        views.append(_part_view(each[0], f"{address}/parts/{number}", quotes, in_result=each[1]))
+        views.append(_part_view(part, f"{address}/parts/{number}", quotes, in_result=in_result))
     return MessageView(role, place, views)
 
 
@@ -155,7 +175,7 @@ def excerpt(text: str, address: str, start: int = 0, quotes: Quotes = ()) -> Exc
 
 def find_marked_parts(message: Message, quotes: Quotes) -> list[int]:
     """The numbers of the message's parts that hold or are one of the quotes."""
-    parts = enumerate(flatten_parts(message.parts)) if quotes else ()
+    parts = enumerate(list_shown_parts(message)) if quotes else ()
     return [
         number
         for number, (part, inside) in parts
@@ -179,8 +199,51 @@ def _find_marks(text: str, quotes: Quotes) -> list[tuple[int, int]]:
     return marks[:_MOST_MARKS]
 
 
+def list_shown_parts(message: Message) -> list[tuple[Part, bool]]:
+    """A message's parts in the order in which they are numbered, each with whether it is inside a tool's result."""
+    return [(each.part, each.in_result) for each in _arrange(message)]
+
+
+def _arrange(message: Message) -> list[_ShownPart]:
+    """Join the texts that a model's citations cut apart, and take each image out of a hosted tool's work."""
+    shown, texts = list[_ShownPart](), dict[int, list[str]]()
+    for origin, (part, in_result) in enumerate(flatten_parts(message.parts)):
+        if isinstance(part, Other):
+            images = list[Media]()
+            rest = Other(part.kind, _take_images(part.value, images))
+            shown += [_ShownPart(each, in_result, [origin]) for each in (rest, *images)]
+        elif isinstance(part, Text) and message.role == "assistant" and not in_result:
+            before = texts.get(len(shown) - 1)
+            if before and not _RUN_TOGETHER.fullmatch(before[-1][-1:] + part.text[:1]):
+                before.append(part.text)
+                shown[-1].origins.append(origin)
+            else:
+                texts[len(shown)] = [part.text]
+                shown.append(_ShownPart(part, in_result, [origin]))
+        else:
+            shown.append(_ShownPart(part, in_result, [origin]))
+    for number, pieces in texts.items():
+        shown[number] = shown[number]._replace(part=Text("".join(pieces)))
+    return shown
+
+
+def _take_images(value: Any, images: list[Media]) -> Any:
+    """A copy of a value in which each image in base64 has moved to `images`."""
+    if isinstance(value, dict):
+        return {key: _take_images(member, images) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_take_images(element, images) for element in value]
+    data = as_name(value) or ""
+    data = data.partition(";base64,")[2] if data.startswith("data:image/") else data
+    media_type = next((kind for start, kind in _IMAGE_STARTS.items() if data.startswith(start)), None)
+    if not media_type or len(data) < _SHORTEST_IMAGE or " " in data or decode_media(data) is None:
+        return value
+    images.append(Media(kind="image", media_type=media_type, data=data))
+    return f"(image {len(images)}, shown below)"
+
+
 def flatten_parts(parts: tuple[Part, ...], *, in_result: bool = False) -> Iterator[tuple[Part, bool]]:
-    """Yield parts in the order in which they are numbered, each with whether it is inside a tool's result."""
+    """Yield parts, and after a tool's result those inside it, each with whether it is inside one."""
     for part in parts:
         yield part, in_result
         if isinstance(part, ToolResult):
@@ -191,11 +254,11 @@ def part_text(part: Part, *, in_result: bool) -> str:
     """All that a part shows as text."""
     match part:
         case Text(text):
-            return _indent_json(text) if in_result else text
+            return indent_json(text) if in_result else text
         case Reasoning(text) | Refusal(text):
             return text
         case ToolCall(arguments=value) | Other(value=value):
-            return value if isinstance(value, str) else json_text(value)
+            return indent_json(value) if isinstance(value, str) else json_text(value)
         case Media():
             return part.url or part.file_id or ""
         case ToolResult():
@@ -204,10 +267,10 @@ def part_text(part: Part, *, in_result: bool) -> str:
 
 def json_text(value: Any) -> str:
     """Format a value as JSON here, since a browser would round a large integer."""
-    return _indent_json(json.dumps(value, ensure_ascii=False))
+    return indent_json(json.dumps(value, ensure_ascii=False))
 
 
-def _indent_json(text: str) -> str:
+def indent_json(text: str) -> str:
     """Indent JSON without respelling its values. Any other text is returned as it is."""
     try:
         return msgspec.json.format(text)

@@ -26,6 +26,7 @@ from playhead.web.views.messages import (
     part_text,
     some_parts_view,
 )
+from playhead.wire.spelling import as_sent
 
 _MAX_MESSAGES = 20
 _MAX_CALLS = 50
@@ -158,14 +159,17 @@ def step_views(store: Store, thread: Thread, steps: Sequence[Step], quotes: Quot
     """What each of `steps` added, with `quotes` marked."""
     spans, branch = read_spans(store, steps), {step.number for step in thread.branch()}
     lines, read = _list_lines(thread, spans), lru_cache(4)(store.reading)
+    spell = lru_cache(4)(lambda id: as_sent(read(id), store.exchange(id)))
 
     def sent(number: int, place: int, parts: Sequence[Part]) -> MessageView:
         id = thread.steps[number - 1].record.id
-        return some_parts_view(read(id).conversation.messages[place], parts, id, place, quotes)
+        whole, spelled = (each(id).conversation.messages[place] for each in (read, spell))
+        return some_parts_view(whole, spelled, parts, id, place, quotes)
 
     def answered(content: StepContent, parts: Sequence[Part]) -> MessageView:
-        whole = Message("assistant", content.answer.parts)
-        return some_parts_view(whole, parts, content.step.record.id, "answer", quotes)
+        id = content.step.record.id
+        whole, spelled = (Message("assistant", each.parts) for each in (content.answer, spell(id).answer))
+        return some_parts_view(whole, spelled, parts, id, "answer", quotes)
 
     def call_view(content: StepContent, tool: ToolStep) -> ToolCallView:
         result = None

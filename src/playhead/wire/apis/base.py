@@ -30,7 +30,19 @@ from playhead.settings import Family
 from playhead.wire.failures import UNFINISHED, find_finish_error, read_error
 from playhead.wire.frames import is_framed, read_frame_events
 from playhead.wire.json_source import JsonNode
-from playhead.wire.json_values import Object, as_list, as_name, as_object, as_text, clean, dump, is_cut_short, parse
+from playhead.wire.json_values import (
+    Object,
+    as_index,
+    as_list,
+    as_name,
+    as_object,
+    as_text,
+    clean,
+    dump,
+    is_cut_short,
+    objects,
+    parse,
+)
 from playhead.wire.request_parts import RequestPart, locate_tool
 from playhead.wire.side_effects import Hazard, hazards_of
 from playhead.wire.sse import drop_unended_event, is_event_stream, read_array_elements, read_events
@@ -140,6 +152,8 @@ class WireApi(ABC):
     """True if a request may name earlier calls. `read_output`, `with_history` and `with_items` then write them out."""
     history_key: str
     """Where a request keeps its messages."""
+    choices_key: str | None = None
+    """Where a reply keeps its answers, if it may have several."""
     system_keys: tuple[str, ...] = ()
     """Where it keeps its system prompt, if that is not among the messages. The usual spelling is first."""
     roles_kept_apart: tuple[str, ...] = ()
@@ -206,6 +220,30 @@ class WireApi(ABC):
             elif answer.error is None and (error := find_finish_error(reason)):
                 answer = replace(answer, error=error)
         return clean(answer)
+
+    def split_reply(self, body: bytes) -> list[Object]:
+        """The JSON objects in a reply, however it is framed: a stream's events, or else its one document."""
+        if self.streams_frames and is_framed(body):
+            return list(map(self.open_event, read_frame_events(body)))
+        text = body.removeprefix(BOM_UTF8).decode(errors="replace").lstrip()
+        if is_event_stream(text):
+            return list(read_events(text))
+        return list(read_array_elements(text)) if text.startswith("[") else objects(parse(text))
+
+    def read_other_choices(self, events: Sequence[Object]) -> list[Answer]:
+        """The answers after the first, in what `split_reply` gave."""
+        key, choices = self.choices_key or "", dict[int, list[Object]]()
+        for event in events if key else ():
+            for position, choice in enumerate(objects(event.get(key))):
+                # In a whole reply, applications take the first choice, whatever its index.
+                index = as_index(choice.get("index")) if len(events) > 1 else position
+                if index:
+                    choices.setdefault(index, []).append(event | {key: [choice | {"index": 0}]})
+        return [self._read_events(choices[index]) for index in sorted(choices)]
+
+    def read_speakers(self, body: Object) -> dict[int, str]:
+        """The names that messages carry beside their roles, by each message's number."""
+        return {}
 
     def split_events(self, text: str) -> Iterable[Object]:
         """The server-sent events in a text, as this API's SDK sees them."""

@@ -86,6 +86,7 @@ class OpenAIChat(OpenAIApi):
     has_distinct_path = True
     schema_places = (("response_format", "json_schema", "schema"),)
     history_key = "messages"
+    choices_key = "choices"
     spellings = {"max_tokens": ("max_completion_tokens", "max_tokens"), "stop": ("stop",), "top_p": ("top_p",)}
 
     def with_stream(self, path: str, body: Object) -> tuple[str, Object]:
@@ -128,6 +129,10 @@ class OpenAIChat(OpenAIApi):
 
     def locate_messages(self, body: JsonNode) -> Iterable[RequestPart]:
         return map(_locate_message, body["messages"].items)
+
+    def read_speakers(self, body: Object) -> dict[int, str]:
+        messages = enumerate(map(as_object, as_list(body.get("messages"))))
+        return {at: name for at, each in messages if (name := as_name(each.get("name"))) and read_role(each) != "tool"}
 
     def _read_messages(self, body: Object) -> Iterable[Message]:
         return map(_read_message, as_list(body.get("messages")))

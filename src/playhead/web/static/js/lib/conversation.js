@@ -10,9 +10,16 @@ const LARGE_IMAGE = 2e6;
 export const conversationView = (messages) => h("div", { class: "conversation" }, messages.map(messageView));
 
 export function messageView(message) {
-  const label = message.place === "answer" ? "answer" : message.role;
+  const label = typeof message.place === "string" ? message.place.replace("-", " ") : message.role;
+  const name = message.name && h("div", { class: "prose" }, h("span", { class: "muted" }, "Name: "), h("b", message.name));
   const parts = message.parts.length ? partsView(message) : h("span", { class: "muted" }, "No content");
-  return h("article", { class: `message ${label}` }, h("h3", label), h("div", { class: "parts" }, parts));
+  return h("article", { class: `message ${label.split(" ")[0]}` }, h("h3", label), h("div", { class: "parts" }, name, parts));
+}
+
+/** Fields of a body, each under its path. */
+export function fieldsView({ parts, next }) {
+  const field = (part) => (part.kind === "other" ? [h("code", { class: "prose" }, part.name), excerptView(part.content, { code: true })] : mediaView(part));
+  return [parts.map((part) => h("div", field(part))), next && moreButton("Show more fields", next, fieldsView)];
 }
 
 /** A stretch of text that can be continued. Each is a block of its own, so that earlier ones are not laid out again. */
@@ -65,7 +72,7 @@ function partView(part) {
     case "refusal":
       return [badge("refusal", "warn"), content()];
     case "tool_call":
-      return [toolHeading("Calls", part), content(true)];
+      return [toolHeading("Calls", part), part.content.text ? content(true) : h("span", { class: "muted" }, "No arguments were sent.")];
     case "tool_result":
       return toolHeading(part.name ? "Result of" : "Result", part);
     case "other":
