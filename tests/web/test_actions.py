@@ -107,10 +107,9 @@ def test_the_buttons_tag_promote_open_a_case_and_copy(gateway, project, page):
         page.keyboard.type(typed)
         page.get_by_role("dialog", name=shown).get_by_role("button", name="Close").click()
     assert project.json("case", "show", "rude")["status"] == "open"
-    for name, toast, held in [("shareable", "Shareable fixture", "message_shapes"), ("curl", "Command", "$TEST_KEY")]:
-        press(name)
-        page.get_by_text(f"{toast} copied.").wait_for()
-        assert held in page.evaluate("navigator.clipboard.readText()")
+    press("curl")
+    page.get_by_text("Command copied.").wait_for()
+    assert "$TEST_KEY" in page.evaluate("navigator.clipboard.readText()")
 
 
 @pytest.mark.slow

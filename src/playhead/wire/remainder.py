@@ -147,9 +147,9 @@ class _Shown:
     def has_all(self, value: Any) -> bool:
         if isinstance(value, dict):
             return all(self.has_all(member) for key, member in value.items() if key != "type")
-        return (
-            all(map(self.has_all, value)) if isinstance(value, list) else not isinstance(value, str) or self.has(value)
-        )
+        if isinstance(value, list):
+            return all(map(self.has_all, value))
+        return not isinstance(value, str) or self.has(value)
 
     def _is_data_url(self, text: str) -> bool:
         return text.startswith("data:") and text.partition(";base64,")[2] in self._whole
@@ -189,7 +189,8 @@ def _subtract(events: Sequence[Object], shown: _Shown) -> list[Field]:
         field = Field(path, _join(path, values))
         if isinstance(field.value, str) and _is_shown(field, values, shown):
             continue
-        marks = {dump(each) for each in as_list(field.value)}
+        choice = path[:2] if path[1:] and isinstance(path[1], int) else ()
+        marks = {dump([choice, each]) for each in as_list(field.value)}
         if len(events) == 1 or not marks <= seen:
             fields.append(field)
             seen |= marks

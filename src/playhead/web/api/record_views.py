@@ -234,15 +234,7 @@ def _read_addressed(store: CurrentStore, record_id: str, request: Request) -> Sh
     return ShownCall(store, record_id, whole="/history/messages/" in request.url.path)
 
 
-def _read_place(
-    place: Annotated[
-        str,
-        Path(
-            pattern=_PLACES,
-            description="A number, `answer`, `choice-2` and so on, `rest-of-request` or `rest-of-reply`.",
-        ),
-    ],
-) -> Place:
+def _read_place(place: Annotated[str, Path(pattern=_PLACES)]) -> Place:
     return place if place[0].isalpha() else int(place)
 
 
@@ -253,7 +245,10 @@ MessagePlace = Annotated[Place, Depends(_read_place)]
 @router.get("/history/messages/{place}", name="get_history_message", responses=gives(MessageView))
 @router.get("/messages/{place}", responses=gives(MessageView))
 def get_message(addressed: Addressed, place: MessagePlace, start: Start = 0) -> Response:
-    """One message, from its part number `start`."""
+    """One message from its part number `start`.
+
+    `place` is its number, `answer`, `choice-2` and so on, `rest-of-request` or `rest-of-reply`.
+    """
     return json_reply(addressed.view_message(place, start))
 
 

@@ -23,6 +23,7 @@ from playhead.threads.thread import load_thread
 from playhead.web.views.messages import MessageView, list_quoted_texts, message_view
 from playhead.web.views.threads import StepView, step_views
 from playhead.wire.failures import describe_failure
+from playhead.wire.spelling import as_sent
 
 _SCORE = "Score"
 
@@ -198,7 +199,7 @@ def _example(store: Store, result: Explanation, *, passed: bool) -> Example | No
     if (id := result.good_answer if passed else result.bad_answer) is None:
         return None
     try:
-        call = store.reading(id)
+        call = as_sent(store.reading(id), store.exchange(id))
     except RecordNotFound:
         return None
     error = None if ComparedRecord(call.record).ok else sentence(describe_failure(call.record))

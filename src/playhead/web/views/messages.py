@@ -20,7 +20,7 @@ from playhead.wire.json_source import find_replacements
 from playhead.wire.json_values import as_name, decode_media
 
 Place = int | str
-"""A message's number in its request, from 0, or `answer`, `choice-2` and so on, `rest-of-request` or `rest-of-reply`."""
+"""A message's number in its request, from 0, or `answer`, `choice-N`, `rest-of-request` or `rest-of-reply`."""
 
 Quotes = Sequence[str | Media]
 """What to mark: texts wherever they stand, and the very parts that are media."""

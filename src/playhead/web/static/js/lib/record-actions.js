@@ -1,7 +1,7 @@
 // What can be done with a record, apart from sending it again.
 
 import { get, post } from "./api.js";
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { shortId } from "./format.js";
 import { button, copy, dialog, field, notice } from "./ui.js";
 
@@ -9,15 +9,14 @@ import { button, copy, dialog, field, notice } from "./ui.js";
 export function recordActions(record, onChange) {
   const path = `/api/records/${record.id}`;
   const retagged = (tags) => onChange?.((record = { ...record, tags }));
-  const copyShared = async () => copy(`${JSON.stringify(await post(`${path}/share`), null, 2)}\n`, "Shareable fixture");
   return h(
     "div",
     { class: "row", role: "group", "aria-label": "Record actions" },
-    button("Tag", () => editTags(path, record.tags, retagged)),
+    button("Tag", () => editTags(path, record.tags, retagged), { class: "writes" }),
     record.capture === "everything" && [
-      button("Promote", () => promote(`${path}/promote`), { title: "Write this call as a fixture" }),
-      button("Open a case", () => openCase(record.id), { title: "Keep this answer until it is fixed" }),
-      button("Copy shareable fixture", copyShared, { title: "The call's shape and failure, with none of its text" }),
+      button("Promote", () => promote(record.id), { class: "writes", title: "Write this call as a fixture" }),
+      button("Open a case", () => openCase(record.id), { class: "writes", title: "Keep this answer until it is fixed" }),
+      button("Share", () => share(record.id), { class: "writes", title: "The call's shape and failure, with none of its text" }),
       button("Copy as curl", () => copyCurl(path)),
     ],
   );
@@ -39,15 +38,43 @@ function editTags(path, tags, done) {
   box.setSelectionRange(box.value.length, box.value.length);
 }
 
-/** `subject` joins the request, for an address that does not name what to promote. */
-export function promote(address, subject = {}) {
+/** `ref` names a record, or a run as `thread:ID`, `session:S` or `trace:T`. */
+export function promote(ref) {
+  const isRun = ref.includes(":");
+  const [checks, earlier, announced] = [checksField(), h("div", { hidden: true }), new Set()];
+  const box = checks.querySelector("textarea");
+
+  /** Puts the checks of an earlier promotion in the box, once. Gives whether that added any. */
+  async function showEarlier(folder) {
+    const kept = (await get("/api/promoted", { ref, folder }))?.checks ?? [];
+    const added = kept.filter((check) => !announced.has(check) && !pieces(box.value, "\n").includes(check));
+    kept.forEach((check) => announced.add(check));
+    if (added.length) box.value = [...added, ...pieces(box.value, "\n")].join("\n");
+    fill(earlier, notice("This is a fixture already. The checks below replace its own, and an empty box keeps them.")).hidden = !kept.length;
+    return added.length > 0;
+  }
+
   const submit = async ({ folder, checks }) => {
-    const done = await post(address, { ...subject, folder, checks: pieces(checks, "\n") });
+    const given = pieces(checks, "\n");
+    if (given.length && (await showEarlier(folder))) throw new Error("The fixture's own checks have been added above. Remove any that you no longer want, and write it again.");
+    const done = await post(isRun ? "/api/thread/promote" : `/api/records/${ref}/promote`, { ...(isRun && { ref }), folder, checks: given });
     showFiles(done.written ? "Fixture written" : "The fixture was there already", done, "playhead test");
   };
-  const about = h("p", { class: "muted" }, subject.ref ? "One test holds the whole run. A check applies to its final answer, unless it starts with any:." : "A fixture holds the whole request and answer, to play back offline and to test live.");
+  const about = h("p", { class: "muted" }, isRun ? "One test holds the whole run. A check applies to its final answer, unless it starts with any:." : "A fixture holds the whole request and answer, to play back offline and to test live.");
   const folder = field("Subfolder of the fixtures folder (optional)", input("folder"));
-  dialog("Promote to a fixture", [about, folder, checksField()], { submit, label: "Write fixture" });
+  dialog("Promote to a fixture", [about, folder, earlier, checks], { submit, label: "Write fixture" });
+  // Writing asks again, and reports a failure.
+  showEarlier("").catch(() => {});
+}
+
+async function share(id) {
+  const text = `${JSON.stringify(await post(`/api/records/${id}/share`), null, 2)}\n`;
+  const file = { class: "button", href: `data:application/json,${encodeURIComponent(text)}`, download: "playhead-incident.json" };
+  dialog("Share this call", [
+    h("p", { class: "muted" }, "This file holds the call's shape and failure, with none of its text. Private names have aliases. Read it before you send it."),
+    h("pre", { class: "code shared-fixture", tabindex: 0, role: "region", "aria-label": "The file" }, text),
+    h("div", { class: "row" }, h("a", file, "Download"), button("Copy", () => copy(text, "Shareable fixture"))),
+  ]);
 }
 
 /** `ref` names a record or a thread. The rest fills the form. */

@@ -115,10 +115,12 @@ export function toast(message, tone = "accent") {
 }
 
 export async function copy(text, what) {
-  // A page that is not on loopback or HTTPS has no clipboard.
-  if (!navigator.clipboard) return dialog(what, h("textarea", { readonly: true, rows: 12 }, text));
-  await navigator.clipboard.writeText(text);
-  toast(`${what} copied.`);
+  // A page that is not on loopback or HTTPS has no clipboard, and a browser may deny it to any page.
+  const isCopied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
+  if (isCopied) return toast(`${what} copied.`);
+  const box = h("textarea", { readonly: true, rows: 12 }, text);
+  dialog(what, field("This browser does not let the page copy. Copy the text from here.", box));
+  box.select();
 }
 
 async function whileBusy(element, action, report) {

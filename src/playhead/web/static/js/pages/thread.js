@@ -121,7 +121,7 @@ function actionsView({ ref, steps, replay_from }, by, toLast) {
     button("Compare", () => compare(ref), { title: "Find where another run parted from this one" }),
     h("a", { class: "button", href: url("/api/thread/export.zip", { ref }), title: "A zip that a teammate can import or play back" }, "Download"),
     replay_from !== null && [
-      button("Promote", () => promote("/api/thread/promote", { ref }), { class: "writes", title: "Write this run as one test" }),
+      button("Promote", () => promote(ref), { class: "writes", title: "Write this run as one test" }),
       by === "session" && h("a", { class: "button writes", href: `/records/${replay_from}/workbench?scope=session` }, "Replay the session"),
       button("Explain", () => startExplain(ref), { class: "primary writes", title: "Find the step at fault" }),
     ],

@@ -27,7 +27,7 @@ export function conversationTab(view) {
       { class: "remainder" },
       restView("request", view.rest_of_request),
       restView("reply", view.rest_of_reply),
-      h("p", { class: "muted" }, has_vectors && "The vectors are under Bytes. ", "Headers, ids, counts and signatures are under Bytes."),
+      h("p", { class: "muted" }, has_vectors && "The vectors are under Bytes. ", "Headers and bookkeeping, such as ids, counts and signatures, are under Bytes."),
     ),
   );
   return panel(null, messages, { flush: true });

@@ -6,7 +6,7 @@ import { shortcut } from "../../lib/keys.js";
 import { startExplain } from "../../lib/launch.js";
 import { recordActions } from "../../lib/record-actions.js";
 import { stepPath } from "../../lib/threads.js";
-import { badge, button, copy, moment, notice, notMeasured, outcome, recordLink } from "../../lib/ui.js";
+import { badge, button, copy, facts, moment, notice, notMeasured, outcome, recordLink } from "../../lib/ui.js";
 import { thumbs } from "../../lib/votes.js";
 
 export function header({ record, votes }, onChange, signal) {
@@ -25,9 +25,10 @@ export function header({ record, votes }, onChange, signal) {
   return h("header", { class: "record-head" }, title, actions, figures(record));
 }
 
-export function warnings({ record, caveat, history, cause, advice }) {
-  const notes = [caveat, history, ...record.notes, record.masked && "A credential in this call was masked before it was stored."];
-  return [cause && failure(record, cause, advice), notes.filter(Boolean).map((note) => notice(note, "warn"))];
+export function warnings(view) {
+  const { record, caveat, history, cause, early_end, reasons } = view;
+  const notes = [early_end && [h("p", early_end), reasonList(reasons)], failover(record), caveat, history, ...record.notes, record.masked && "A credential in this call was masked before it was stored."];
+  return [cause && failure(view), notes.filter(Boolean).map((note) => notice(note, "warn"))];
 }
 
 function threadLink(record, signal) {
@@ -71,9 +72,22 @@ function figures({ created_at, execution, timing, usage, cost, evaluation }) {
   return h("dl", { class: "record-figures" }, pairs.map(([name, value]) => h("div", h("dt", name), h("dd", { class: "clip" }, value))));
 }
 
-function failure(record, cause, advice) {
+const reasonList = (reasons) => reasons.length > 0 && facts(reasons.map(([name, text]) => [name, h("span", { class: "prose" }, text)]));
+
+/** Says so if other targets were tried before the one whose reply this is. */
+function failover({ execution: { attempts }, outcome }) {
+  if (attempts.length < 2) return null;
+  const target = ({ provider, model }) => [provider, model].filter(Boolean).join("/");
+  const ending = ({ status, error_code }) => [status, error_code].filter(Boolean).join(" ") || "no reply";
+  const failed = attempts.slice(0, -1).map((each) => `${target(each)} (${ending(each)})`);
+  return `This call failed over. After ${new Intl.ListFormat("en").format(failed)}, ${target(attempts.at(-1))} ${outcome === "ok" ? "answered" : "was tried last"}.`;
+}
+
+function failure({ record, cause, advice, reasons, retry_after_s: wait }) {
   const content = [
     h("p", { class: "prose" }, record.error_code && h("b", record.error_code, ": "), cause),
+    reasonList(reasons),
+    wait !== null && h("p", { class: "advice" }, `The provider asked the caller to wait ${duration(wait * 1000)} before a retry.`),
     Object.entries(advice).map(([name, text]) => h("p", { class: "advice" }, text, " ", h("code", { class: "muted" }, name))),
   ];
   return notice(content, record.outcome === "cancelled" ? "warn" : "bad");

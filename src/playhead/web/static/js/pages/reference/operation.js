@@ -1,6 +1,6 @@
 // One route: what it takes and gives, as a curl command, and for a GET a form to try it.
 
-import { request, url } from "../../lib/api.js";
+import { parse, request, url } from "../../lib/api.js";
 import { fill, h } from "../../lib/dom.js";
 import { badge, button, copy, field, folded, notice } from "../../lib/ui.js";
 import { fieldView, objectsIn, prose } from "./schema.js";
@@ -62,6 +62,6 @@ function example({ method, path, parameters = [] }, required = []) {
 async function tried(target) {
   const reply = await request(target);
   const text = await reply.text();
-  const shown = reply.headers.get("content-type") === "application/json" ? JSON.stringify(JSON.parse(text), null, 2) : text;
+  const shown = reply.headers.get("content-type") === "application/json" ? JSON.stringify(parse(text), null, 2) : text;
   return [h("div", badge(reply.status, reply.ok ? "good" : "bad")), folded(shown, { code: true })];
 }
