@@ -109,7 +109,7 @@ class _Speller:
             return _write(value)
         members = []
         for key, member in value.items():
-            texts = self._texts.get(dump(member), ()) if key in _ARGUMENT_KEYS and member else ()
+            texts = self._texts.get(dump(member), []) if key in _ARGUMENT_KEYS and member else []
             is_object = texts and isinstance(member, dict)
             members.append(f"{_write(key)}:{texts[-1] if is_object else self._write(member)}")
         return "{" + ",".join(members) + "}"

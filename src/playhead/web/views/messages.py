@@ -209,9 +209,9 @@ def _arrange(message: Message) -> list[_ShownPart]:
     shown, texts = list[_ShownPart](), dict[int, list[str]]()
     for origin, (part, in_result) in enumerate(flatten_parts(message.parts)):
         if isinstance(part, Other):
-            images = list[Media]()
+            images = list[Part]()
             rest = Other(part.kind, _take_images(part.value, images))
-            shown += [_ShownPart(each, in_result, [origin]) for each in (rest, *images)]
+            shown += [_ShownPart(each, in_result, [origin]) for each in [rest, *images]]
         elif isinstance(part, Text) and message.role == "assistant" and not in_result:
             before = texts.get(len(shown) - 1)
             if before and not _RUN_TOGETHER.fullmatch(before[-1][-1:] + part.text[:1]):
@@ -227,7 +227,7 @@ def _arrange(message: Message) -> list[_ShownPart]:
     return shown
 
 
-def _take_images(value: Any, images: list[Media]) -> Any:
+def _take_images(value: Any, images: list[Part]) -> Any:
     """A copy of a value in which each image in base64 has moved to `images`."""
     if isinstance(value, dict):
         return {key: _take_images(member, images) for key, member in value.items()}
