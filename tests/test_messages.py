@@ -19,7 +19,18 @@ from support.replies import question
 
 SOURCE = Path(playhead.__file__).parent
 # These are command lines, or write whole commands for people to run.
-COMMAND_LINES = ("cli/", "pytest_plugin/", "demo/", "experiments/explain/report.py", "web/views/curl.py")
+COMMAND_LINES = (
+    "cli/",
+    "demo/",
+    "experiments/blame/report.py",
+    "experiments/explain/report.py",
+    "experiments/triage/",
+    "formats/findings.py",
+    "pytest_plugin/",
+    "server/codex.py",
+    "server/guard/__init__.py",
+    "web/views/curl.py",
+)
 WHOLE_COMMAND = re.compile(r"`playhead [^`]*`")
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 MESSAGE = re.compile(r"(^|[._])(note|reason|hint|warning|summary|headline|advice)$|^str\((error|refusal)\)$")

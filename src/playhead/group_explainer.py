@@ -90,7 +90,7 @@ class _Experiments:
                 ended.add(test)
                 if error.code in _CAPS:
                     stop_code = error.code
-                    cap = option("max_cost" if error.code == "cost_cap" else "max_calls")
+                    cap = option("max_cost") if error.code == "cost_cap" else option("max_calls")
                     test.give_up(f"The cap left no room for more. Raise {cap}.")
                 else:
                     test.give_up(str(error))

@@ -211,7 +211,7 @@ def test_the_server_prunes_by_itself(project):
         ('[[retention]]\nafter = "soon"', "not a duration"),
         (f'{ALL_NOW}where = "since:2d"', "a time that moves"),
         (f'{ALL_NOW}where = "outcome:fine"', "retention[0].where"),
-        (f'{ALL_NOW}where = "-tag:golden"', "not:tag:golden"),
+        (f'{ALL_NOW}where = "tag:a OR tag:b"', "retention[0].where"),
         (f"{ALL_NOW}sample = 5", "sample"),
         ('[server]\nprune_every = "0s"', "prune_every"),
     ],

@@ -38,6 +38,7 @@ def roles_let_in(server, tokens, method, path):
 @pytest.mark.slow
 def test_every_route_is_open_to_its_roles_and_no_others(project, tokens):
     calling, reading = {"gateway", "admin"}, {"read", "admin"}
+    posted = ("/api/records", "/api/feedback")
     expected = {
         **{
             ("POST", path): calling for path in (CHAT, "/v1/messages", "/v1beta/models/m:generateContent", "/v1/traces")
@@ -62,7 +63,7 @@ def test_every_route_is_open_to_its_roles_and_no_others(project, tokens):
         described = server.get("/api/openapi.json", {"x-playhead-token": tokens["read"]}).json["paths"]
         for path, operations in described.items():
             for method in map(str.upper, operations):
-                usual = reading if method == "GET" else calling if path == "/api/records" else {"admin"}
+                usual = reading if method == "GET" else calling if path in posted else {"admin"}
                 expected.setdefault((method, re.sub(r"{.*?}", "0", path)), usual)
         assert len(expected) > 30
         assert {route: roles_let_in(server, tokens, *route) for route in expected} == expected

@@ -42,7 +42,7 @@ finding-*       What `playhead explain` found about these calls, if anything.
 {_TRIALS}    The replays that those findings rest on.
 
 To search, replay, fork or explain these calls, run: playhead import THIS.zip
-To run the program on them offline: playhead run --playback THIS.zip -- COMMAND
+To run the program on them offline: `playhead run --playback THIS.zip -- COMMAND`
 
 Credentials are masked. Everything else that was said is here, so share it with care.
 """
