@@ -2,12 +2,16 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect
 
 import playhead
-from playhead.exchange import Labels
+from playhead.exchange import Labels, new_id
+from playhead.experiments.explain.results import Explanation
+from playhead.experiments.findings import Findings
+from playhead.settings import load_settings
 
 from support.appraised import spool
 from support.project import eventually
@@ -198,3 +202,21 @@ def test_an_impact_shows_the_arguments_that_changed_and_what_was_adapted(project
     page.get_by_role("link", name="Download Markdown").wait_for(timeout=90_000)
     expect(page.get_by_role("row", name="refund.usd")).to_contain_text("12 of 12")
     expect(page.locator(".facts")).to_contain_text("max_completion_tokens")
+
+
+def test_no_interval_says_that_a_length_fell_by_more_than_all_of_it(project, provider, gateway):
+    traffic(project, "billing", 4)
+    lengths = iter([5, 4000, 9, 6] * 20)
+    answers(provider, lambda body, _: "x" if body["model"] == "small" else GOOD + " word" * next(lengths))
+    [scenario] = ended(gateway, gateway.call(SMALL, "/api/impact"))["impact"]["scenarios"]
+    assert scenario["measures"]["Length"]["interval"].startswith("-100% to")
+
+
+def test_an_example_that_answers_another_question_says_so(project, gateway):
+    good, bad = spool(exchange("Where is my parcel?", GOOD), exchange("Can I get a refund?", BAD))
+    fields = {"status": "done", "verdict": "inconclusive", "summary": "Unclear.", "good_answer": good}
+    found = Explanation(id=new_id(), created_at=datetime.now(UTC), record=bad, bad_answer=bad, **fields)
+    Findings(load_settings()).save("explain", found.id, found)
+    examples = gateway.get("/api/findings/last").json["explain"]["examples"]
+    assert [each["question"] for each in examples] == ["Where is my parcel?", None]
+    assert "To another question: Where is my parcel?" in project.cli("findings", "show", "last").stdout
