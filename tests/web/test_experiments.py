@@ -149,7 +149,7 @@ def test_impact_is_started_from_the_page_and_read_as_a_picture(project, gateway,
     expect(page.locator(".finding-sides").first.get_by_role("link")).to_have_count(2)
     page.locator(".finding-trail").get_by_role("link", name="Experiments").click()
     expect(page.get_by_role("row").last).to_contain_text("worse")
-    expect(page.locator(".experiment-sentence p")).to_contain_text("small")
+    expect(page.locator(".experiment-sentence p")).to_have_text("Tried the model small, on all records")
 
 
 @pytest.mark.slow

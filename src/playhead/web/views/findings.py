@@ -172,7 +172,7 @@ def summarize_finding(result: Finding) -> FindingSummary:
 
 def _describe_subject(result: Finding) -> str:
     if isinstance(result, Impact):
-        return f"{result.change.rstrip('.')}, on {result.filter or 'all records'}"
+        return f"Tried {result.change.rstrip('.')}, on {result.filter or 'all records'}"
     subject = f"{'The run that ends in' if result.thread else 'Record'} {short_id(result.record)}"
     return f"{subject}. To pass: {result.good_means}" if result.good_means else subject
 

@@ -10,7 +10,7 @@ import { navigate, remember, setTitle } from "../lib/router.js";
 import { refOf, stepPath, threadTitle } from "../lib/threads.js";
 import { button, dialog, field, moment, notice, notMeasured, panel, toast } from "../lib/ui.js";
 import { voteShortcuts } from "../lib/votes.js";
-import { findingLine, watch } from "./finding/status.js";
+import { findingLines, watch } from "./finding/status.js";
 import { forkPanel } from "./thread/fork.js";
 import { stepList } from "./thread/steps.js";
 import { waterfall } from "./thread/waterfall.js";
@@ -33,10 +33,11 @@ export default async function threadPage({ params: [by, name], query, signal }) 
   if (by === "thread") history.replaceState(null, "", `/threads/${ref.slice(by.length + 1)}${location.search}`);
   remember({});
   setTitle(threadTitle(ref));
-  const explained = await get("/api/thread/findings", { ref }, signal);
+  const loadFindings = () => get("/api/thread/findings", { ref }, signal);
+  const explained = await loadFindings();
   const marked = query.finding ?? explained.current;
   const blame = marked && (await get(`/api/findings/${encodeURIComponent(marked)}`, {}, signal)).explain?.result;
-  const others = explained.findings.filter(({ id }) => id !== blame?.id);
+  const others = ({ findings }) => findings.filter(({ id }) => id !== blame?.id);
   const forks = forkPanel(ref, signal, (id) => thread.steps.find((step) => step.row.id === id)?.number);
   const fork = (number) => forks.ask(number).catch((error) => toast(error.message, "bad"));
   const bars = waterfall(blame?.step);
@@ -86,7 +87,7 @@ export default async function threadPage({ params: [by, name], query, signal }) 
     h("div", { class: "row" }, h("h1", threadTitle(ref)), actions),
     panel(null, totals),
     blame && notice([blame.summary, " ", h("a", { href: `/experiments/${blame.id}` }, "The evidence")], "warn"),
-    others.length > 0 && panel("Experiments on this run", others.map(findingLine)),
+    others(explained).length > 0 && panel("Experiments on this run", findingLines(others(explained), () => loadFindings().then(others), signal)),
     forks.element,
     h("div", { class: "thread-columns" }, bars.element, steps.element));
   watch(thread, { load, draw, signal, pause: () => Math.max(PERIOD_MS, work * REST_PER_WORK) });

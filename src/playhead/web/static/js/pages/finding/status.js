@@ -8,8 +8,16 @@ const TONES = { running: "accent", interrupted: "warn", failed: "bad", worse: "b
 export const verdict = (word) => badge(word, TONES[word]);
 export const status = (finding) => verdict(finding.status === "done" ? finding.verdict : finding.status);
 
-export const findingLine = (finding) =>
+const findingLine = (finding) =>
   h("p", { class: "prose" }, status(finding), " ", h("a", { href: `/experiments/${finding.id}` }, finding.status === "running" ? "Under way…" : finding.summary));
+
+/** A line for each finding, kept up to date while any of them runs. */
+export function findingLines(first, load, signal) {
+  const element = h("div", { class: "stack" });
+  const pause = (findings) => findings.some((finding) => finding.status === "running") && 1500;
+  watch(first, { load, pause, signal, draw: (findings) => redraw(element, findings.map(findingLine)) });
+  return element;
+}
 
 /** Draws `first`, then whatever `load` gives that differs, until `signal` fires. `pause(value)` is in ms, or false to end. */
 export async function watch(first, { load, draw, pause, signal }) {

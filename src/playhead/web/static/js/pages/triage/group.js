@@ -7,7 +7,7 @@ import { startExplain } from "../../lib/launch.js";
 import { openCase } from "../../lib/record-actions.js";
 import { badge, button, copy, facts, moment } from "../../lib/ui.js";
 import { thumbs } from "../../lib/votes.js";
-import { findingLine } from "../finding/status.js";
+import { findingLines } from "../finding/status.js";
 
 const WAYS = {
   "feedback:down": "with a thumb down",
@@ -29,9 +29,10 @@ export function withCode(sentence) {
 
 export function groupView(group, number, checks, signal) {
   const explained = h("div", { class: "stack", hidden: true });
-  get("/api/triage/explanations", { filter: group.filter }, signal).then(
+  const load = () => get("/api/triage/explanations", { filter: group.filter }, signal);
+  load().then(
     (found) => {
-      fill(explained, h("h3", "Experiments on calls in this group"), found.map(findingLine)).hidden = !found.length;
+      fill(explained, h("h3", "Experiments on calls in this group"), findingLines(found, load, signal)).hidden = !found.length;
     },
     (error) => (fill(explained, h("p", { class: "muted" }, `Its explanations cannot be listed. ${error.message}`)).hidden = false),
   );
