@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
 import filelock
 import msgspec
@@ -18,13 +18,12 @@ from msgspec.structs import replace
 
 from playhead.errors import StoreError
 from playhead.exchange import new_id
+from playhead.experiments.cost import Spend, SpendLimit
+from playhead.experiments.results import Silence
 from playhead.files import report_os_errors, write_whole
 from playhead.settings import Settings
 from playhead.spool.reader import is_locked
 from playhead.store.folder import prepare
-
-if TYPE_CHECKING:
-    from playhead.experiments.runner import TrialRunner
 
 WorkKind = Literal["alert", "explain", "fork", "impact", "replay", "score", "test", "triage"]
 
@@ -48,17 +47,29 @@ class RunningWork(msgspec.Struct, frozen=True, kw_only=True):
     stopping: bool = False
 
 
+class Spender(Protocol):
+    """Such as a `TrialRunner`."""
+
+    limit: SpendLimit
+
+    @property
+    def spent(self) -> Spend: ...
+
+    @property
+    def silence(self) -> Silence | None: ...
+
+
 class Work:
     """One piece of work in this process, which may use several runners in turn. `stop` is set when it must stop."""
 
     def __init__(self, kind: WorkKind, page: str | None) -> None:
         self.id, self.stop = new_id(), threading.Event()
         self._base = RunningWork(id=self.id, kind=kind, started_at=datetime.now(UTC), page=page)
-        self._runner: TrialRunner | None = None
+        self._runner: Spender | None = None
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
-    def count(self, runner: "TrialRunner", page: str | None) -> Iterator[None]:
+    def count(self, runner: Spender, page: str | None) -> Iterator[None]:
         """Add what a runner spends. The caps are those of the first, since later ones get what it left."""
         with self._lock:
             base, limit = self._base, runner.limit
