@@ -123,6 +123,6 @@ def test_the_reference_lists_every_route_and_tries_one(gateway, page):
     expect(route.locator("summary", has_text="Usage")).to_be_visible()
     paths = gateway.get("/api/openapi.json").json["paths"]
     expect(page.locator(".operation")).to_have_count(sum(map(len, paths.values())))
-    page.get_by_label("Filter routes").fill("post promote")
+    page.get_by_label("Filter routes").fill("post records promote")
     expect(page.locator(".operation")).to_have_count(1)
-    assert page.url.endswith("?q=post+promote")
+    assert page.url.endswith("?q=post+records+promote")

@@ -111,7 +111,7 @@ def test_a_record_can_be_read_from_its_conversation_to_its_replays(project, prov
     assert page.locator(".message img").evaluate("image => image.decode().then(() => image.naturalWidth)") == 1
     link = page.get_by_role("link", name="Open at its host")
     assert (link.get_attribute("href"), link.get_attribute("rel")) == (remote, "noreferrer")
-    facts = page.locator("aside").inner_text()
+    facts = page.locator("main aside").inner_text()
     assert [fact for fact in ("openai/busy 503", "big-2026", "differs", str(LARGE_NUMBER)) if fact not in facts] == []
     assert page.get_by_role("link", name="chat/7").get_attribute("href") == "/sessions/chat%2F7"
 
@@ -148,7 +148,8 @@ def test_a_record_of_metadata_says_so_and_offers_only_what_works(gateway, page):
     page.get_by_text("Only its metadata was kept").wait_for()
     page.get_by_role("link", name=record[:8]).click()
     page.get_by_text("The request and the answer were not kept").wait_for()
-    assert page.locator("main button, main .button").all_inner_texts() == ["Copy id", "Tag"]
+    labels = page.locator("main button, main .button").all_inner_texts()
+    assert [label for label in labels if label] == ["Copy id", "Tag"]  # The votes have only icons.
 
 
 @pytest.mark.slow

@@ -143,6 +143,12 @@ def converse_events():
         yield "contentBlockDelta", {"contentBlockIndex": 0, "delta": {"toolUse": {"input": piece}}}
 
 
+def stream_step(step, *deltas, index=0):
+    yield event({"event_type": "step.start", "index": index, "step": step})
+    yield from (event({"event_type": "step.delta", "index": index, "delta": delta}) for delta in deltas)
+
+
+INTERACTION_CALL = {"type": "function_call", "id": "t", "name": "pay", "arguments": {}}
 GEMINI_CALL = {"role": "model", "parts": [{"functionCall": {"name": "pay", "args": "ARGUMENTS"}}]}
 TOOL_REPLIES = [
     ("openai-chat", b"".join(map(chat_call, PIECES))),
@@ -151,6 +157,11 @@ TOOL_REPLIES = [
     ("anthropic-messages", b"".join(map(typed_event, anthropic_events(*PIECES)))),
     ("bedrock-invoke", b"".join(map(write_chunk_frame, anthropic_events(*PIECES)))),
     ("bedrock-converse", b"".join(write_event_frame(*each) for each in converse_events())),
+    ("gemini-interactions", with_arguments({"steps": [INTERACTION_CALL | {"arguments": "ARGUMENTS"}]})),
+    (
+        "gemini-interactions",
+        b"".join(stream_step(INTERACTION_CALL, *({"type": "arguments_delta", "arguments": each} for each in PIECES))),
+    ),
     ("gemini", event(with_arguments({"candidates": [{"content": GEMINI_CALL}]}).decode())),
 ]
 
@@ -197,6 +208,33 @@ def test_further_choices_and_unknown_fields_of_a_stream_are_put_together(project
     assert [texts_of(choice) for view in (chat, gemini) for choice in view["choices"]] == [["ab"], ["Two"]]
     rest = {part["name"]: part["content"]["text"] for part in chat["rest_of_reply"]["parts"]}
     assert rest == {"choices[0].delta.aside": "A B", "choices[1].delta.aside": "A B"}
+
+
+def test_searches_and_citations_are_read_from_interactions_and_bedrock(project, gateway):
+    source = {"title": "Policy", "url": "https://example.com/policy"}
+    search = {"type": "google_search_call", "id": "s", "arguments": {"queries": ["refunds"]}}
+    text, notes = {"type": "text", "text": "30 days"}, {"annotations": [{"type": "url_citation", **source}]}
+    steps = [search, {"type": "model_output", "content": [text | notes]}]
+    stream = [
+        *stream_step(search),
+        *stream_step({"type": "model_output"}, text, {"type": "text_annotation_delta"} | notes, index=1),
+    ]
+    citation = {"title": "Policy", "location": {"web": {"url": source["url"]}}, "sourceContent": [{"text": "A month"}]}
+    block = {"citationsContent": {"content": [{"text": "30 days"}], "citations": [citation]}}
+    deltas = [{"contentBlockIndex": 0, "delta": delta} for delta in ({"citation": citation}, {"text": "30 days"})]
+    asked = {"model": "m", "input": [{"type": "user_input", "content": [{"type": "text", "text": "How long?"}]}]}
+    calls = [
+        exchange(asked, {"id": "a", "status": "completed", "steps": steps}, api="gemini-interactions"),
+        exchange(asked, b"".join(stream), api="gemini-interactions"),
+        exchange(response={"output": {"message": {"content": [block]}}}, api="bedrock-converse"),
+        exchange(
+            response=b"".join(write_event_frame("contentBlockDelta", each) for each in deltas), api="bedrock-converse"
+        ),
+    ]
+    views = view_each(project, gateway, *calls)
+    searched, quoted = {"queries": ["refunds"], "citations": [source]}, {"citations": [source | {"quote": "A month"}]}
+    assert [view["sources"] for view in views] == [searched, searched, quoted, quoted]
+    assert [each for call in calls for each in list_missing(gateway, call)] == []
 
 
 def test_a_plain_call_has_no_remainder(project, gateway):

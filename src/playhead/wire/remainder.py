@@ -18,11 +18,13 @@ from playhead.wire.json_values import (
     as_list,
     as_name,
     as_object,
+    as_text,
     camel_case,
     clean,
     decode_utf8,
     dump,
     find_leaves,
+    objects,
     parse,
     parse_object,
 )
@@ -173,7 +175,8 @@ class _Shown:
 
 
 def _parse_text(value: Any) -> Any:
-    return parse(value, value) if isinstance(value, str) and value.lstrip().startswith(("{", "[")) else value
+    is_json = isinstance(value, str) and value.lstrip().startswith(("{", "["))
+    return clean(parse(value, value)) if is_json else value
 
 
 def _subtract(events: Sequence[Object], shown: _Shown) -> list[Field]:
@@ -246,10 +249,13 @@ def _find_citations(value: Any) -> Iterator[Citation]:
             yield Citation(url=element)
         elif isinstance(element, dict):
             location = next(iter(as_object(element.get("location")).values()), None)
-            fields = as_object(location) | element
+            retrieved = as_object(element.get("retrievedContext"))
+            fields = as_object(location) | retrieved | element
             url, title = (next(filter(None, map(as_name, map(fields.get, keys))), None) for keys in (_LINKS, _TITLES))
-            if url or title or fields.get("cited_text"):
-                yield Citation(title, url, as_name(fields.get("cited_text")))
+            passages = [as_text(each.get("text")) for each in objects(fields.get("sourceContent"))]
+            quote = as_name(fields.get("cited_text") or retrieved.get("text") or " ".join(passages))
+            if url or title or quote:
+                yield Citation(title, url, quote)
             else:
                 yield from _find_citations([each for each in element.values() if not isinstance(each, str)])
 

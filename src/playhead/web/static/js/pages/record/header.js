@@ -1,12 +1,13 @@
 // The top of a record's page: what it is, what can be done with it, and what went wrong.
 
+import { mayWrite } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { about, duration, money, score, shortId } from "../../lib/format.js";
 import { shortcut } from "../../lib/keys.js";
 import { startExplain } from "../../lib/launch.js";
 import { recordActions } from "../../lib/record-actions.js";
 import { stepPath } from "../../lib/threads.js";
-import { badge, button, copy, facts, moment, notice, notMeasured, outcome, recordLink } from "../../lib/ui.js";
+import { badge, button, copy, moment, notice, notMeasured, outcome, recordLink } from "../../lib/ui.js";
 import { thumbs } from "../../lib/votes.js";
 
 export function header({ record, votes }, onChange, signal) {
@@ -21,7 +22,7 @@ export function header({ record, votes }, onChange, signal) {
     threadLink(record, signal),
     button("Copy id", () => copy(record.id, "The id"), { class: "quiet" }),
   );
-  const actions = h("div", { class: "row" }, thumbs(record.id, votes), record.capture === "everything" && experiments(record, signal), recordActions(record, onChange));
+  const actions = h("div", { class: "row" }, thumbs(record.id, votes), record.capture === "everything" && mayWrite() && experiments(record, signal), recordActions(record, onChange));
   return h("header", { class: "record-head" }, title, actions, figures(record));
 }
 
@@ -72,7 +73,7 @@ function figures({ created_at, execution, timing, usage, cost, evaluation }) {
   return h("dl", { class: "record-figures" }, pairs.map(([name, value]) => h("div", h("dt", name), h("dd", { class: "clip" }, value))));
 }
 
-const reasonList = (reasons) => reasons.length > 0 && facts(reasons.map(([name, text]) => [name, h("span", { class: "prose" }, text)]));
+const reasonList = (reasons) => reasons.map(([name, text]) => h("p", { class: "prose reason" }, h("code", { class: "muted" }, `${name}: `), text));
 
 /** Says so if other targets were tried before the one whose reply this is. */
 function failover({ execution: { attempts }, outcome }) {
