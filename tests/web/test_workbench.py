@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import threading
 
 import pytest
@@ -125,6 +126,48 @@ def test_saving_keeps_the_line_ends_and_the_byte_order_mark(gateway, file):
     assert list(file.parent.iterdir()) == [file]
 
 
+def test_one_odd_line_end_changes_no_other_line(gateway, file):
+    mixed = PROMPT.replace("user:\n", "user:\r\n").encode()
+    file.write_bytes(mixed)
+    save(gateway, EDITED, gateway.get(ask(gateway)).json["file"]["hash"])
+    assert file.read_bytes() == mixed.replace(b"Be brief.", b"Quote the policy.")
+
+
+@pytest.mark.parametrize(
+    ("front", "params", "wanted"),
+    [
+        ("", {"seed": 1}, "---\nmodel: big\nseed: 1\n---\n"),
+        ("---\n# Why\nModel: m  # cheap\n---\n", {"stop": "no"}, '---\n# Why\nmodel: big  # cheap\nstop: "no"\n---\n'),
+        ("---\nstop:\n  - a\n  - b\n\nseed: 1\n---\n", {"stop": None}, "---\n\nseed: 1\nmodel: big\n---\n"),
+        ("---\nx:\n  a: 1\n  b: 2\n---\n", {"x.a": None}, '---\nx: {"b": 2}\nmodel: big\n---\n'),
+        ("---\nmax_tokens: 5\n---\n", {"max_completion_tokens": 9}, "---\nmax_tokens: 9\nmodel: big\n---\n"),
+    ],
+)
+def test_the_model_and_parameters_are_written_into_the_front_matter(gateway, file, front, params, wanted):
+    draft = {"text": f"{front}Be brief.\n", "model": "openai/big", "params": params}
+    proposal = gateway.call(draft, f"{ask(gateway)}/prompt").json
+    assert (proposal["text"], proposal["warnings"]) == (f"{wanted}Be brief.\n", [])
+
+
+def test_saving_warns_of_whatever_the_application_would_not_send(gateway, file):
+    draft = {"text": PROMPT.replace("question", "qestion"), "model": "anthropic/c", "params": {"temperature": 0}}
+    unrendered, overridden, elsewhere = gateway.call(draft, f"{ask(gateway, temperature=1)}/prompt").json["warnings"]
+    assert "no value for 'qestion'" in unrendered
+    assert "sets temperature itself" in overridden
+    assert "another provider" in elsewhere
+
+
+def test_a_long_session_is_replayed_around_the_open_record_and_says_what_it_left_out(gateway, project):
+    paths = [bench(gateway, question(f"Turn {number}"), {"x-playhead-session": "s"}) for number in range(6)]
+    key = os.environ["TEST_KEY"]
+    reply = gateway.call({"max_calls": 9, "scope": "session", "n": 3, "prompt": key}, f"{paths[4]}/replay?keep=true")
+    started, *events = map(json.loads, reply.body.splitlines())
+    assert [event["question"] for event in events if event["type"] == "queued"] == ["Turn 3", "Turn 4", "Turn 5"]
+    assert started["run"]["about"]["left_out"] == 3
+    (log,) = project.path.rglob("runs/*.jsonl")
+    assert key not in log.read_text(encoding="utf-8")
+
+
 def test_a_broken_text_a_changed_file_and_another_site_are_refused(gateway, provider, file):
     path, elsewhere = ask(gateway), {"origin": "https://elsewhere.example"}
     loaded = gateway.get(path).json["file"]["hash"]
@@ -174,7 +217,13 @@ def test_from_a_point_on_the_chart_to_a_saved_prompt(gateway, provider, file, pa
 
     page.get_by_role("button", name="Save").click()
     expect(page.get_by_text("Saved prompts/support.md")).to_be_visible()
-    assert file.read_text(encoding="utf-8") == EDITED
+    assert file.read_text(encoding="utf-8") == EDITED.replace("model: m\n", "model: m\ntemperature: 0.5\n")
+    expect(page.get_by_label("New answer").locator("ins")).to_be_visible()
+
+    editor.fill(EDITED.replace("question", "qestion"))
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_role("dialog")).to_contain_text("no value for 'qestion'")
+    page.get_by_role("button", name="Cancel").click()
 
     theirs = EDITED.replace("Quote", "Summarise")
     file.write_text(theirs, encoding="utf-8")
@@ -184,6 +233,67 @@ def test_from_a_point_on_the_chart_to_a_saved_prompt(gateway, provider, file, pa
     page.get_by_role("button", name="Cancel").click()
     expect(editor).to_have_value(EDITED + "Thanks.\n")
     assert file.read_text(encoding="utf-8") == theirs
+
+
+def open_bench(gateway, page):
+    address = gateway.url + ask(gateway).removeprefix("/api")
+    page.on("dialog", lambda leaving: leaving.accept())
+    page.goto(address)
+    return address, page.get_by_label("Prompt", exact=True)
+
+
+def test_a_result_is_shown_only_beside_its_edit_and_neither_is_lost(gateway, provider, file, page):
+    held = []
+    page.route("**/plan", lambda route: held.append(route))
+    address, editor = open_bench(gateway, page)
+    editor.fill(EDITED)
+    page.get_by_label("times").fill("2")
+    page.get_by_role("button", name="Replay", exact=True).dblclick()
+    page.unroute("**/plan")
+    tally = page.get_by_text("2 of 2 ")
+    expect(tally).to_be_visible()
+
+    editor.fill(EDITED + "Untested.")
+    expect(tally).to_be_hidden()
+    page.get_by_role("button", name="Revert", exact=True).click()
+    expect(editor).to_have_value(PROMPT)
+    page.get_by_role("button", name="Undo").click()
+    page.get_by_role("link", name="Experiments").click()
+    page.wait_for_url("**/experiments")
+    page.go_back()
+    expect(editor).to_have_value(EDITED + "Untested.")
+
+    other = page.context.new_page()
+    other.goto(address)
+    expect(other.get_by_label("Prompt", exact=True)).to_have_value(EDITED + "Untested.")
+    other.get_by_role("button", name="Restore that edit").click()
+    expect(other.get_by_label("Prompt", exact=True)).to_have_value(EDITED)
+    expect(other.get_by_text("2 of 2 ")).to_be_visible()
+    assert len(provider.requests) == 3
+
+    other.get_by_role("button", name="Sign out").click()
+    for tab in (other, page):
+        expect(tab.get_by_text("Sign in to Playhead")).to_be_visible()
+        assert tab.evaluate("sessionStorage.length") == 0
+
+
+@pytest.mark.slow
+def test_a_run_outlives_a_reload_and_an_edit_goes_with_its_record(gateway, provider, project, file, page):
+    _, editor = open_bench(gateway, page)
+    provider.answer = lambda request: request.caller_left()
+    editor.fill(EDITED)
+    editor.press("Control+Enter")
+    stop = page.get_by_role("button", name="Stop", exact=True)
+    expect(stop).to_be_visible()
+    page.reload()
+    stop.click()
+    expect(page.get_by_text("1 replay did not finish")).to_be_visible()
+
+    page.get_by_role("link", name="Experiments").click()
+    assert page.evaluate("sessionStorage.length") == 1
+    project.cli("forget", "scenario:support", "--yes")
+    eventually(lambda: page.evaluate("sessionStorage.length") == 0)
+    assert list(project.path.rglob("runs/*.jsonl")) == []
 
 
 STALE = "Goods may be sent back for 90 days."

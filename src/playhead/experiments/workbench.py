@@ -249,13 +249,20 @@ class Planner:
         field, value = ("session", record.session) if draft.scope == "session" else ("scenario", record.scenario)
         if value is None:
             raise ReplayRefused("This call is in no session. Replay the record, or a sample of its scenario.")
-        found = self._store.find(Filter((Term(field, "=", value),)), limit=_SAMPLED_FROM, summary=True)
+        limit = None if draft.scope == "session" else _SAMPLED_FROM
+        found = self._store.find(Filter((Term(field, "=", value),)), limit=limit, summary=True)
         # A filter takes a star in the name for a wildcard.
         ids = [each.id for each in found if getattr(each, field) == value]
-        if draft.scope == "session":
-            return ids[::-1][: draft.n]
-        # Ids are random, so the lowest are a fair sample, and the same one from edit to edit.
-        return [record.id, *sorted(set(ids) - {record.id})][: draft.n]
+        if draft.scope == "sample":
+            # Ids are random, so the lowest are a fair sample, and the same one from edit to edit.
+            return [record.id, *sorted(set(ids) - {record.id})][: draft.n]
+        # A replay is not among its session's calls.
+        ids = ids[::-1] if record.id in ids else [*ids[::-1], record.id]
+        if len(ids) > draft.n:
+            reason = f"The session has {len(ids):,} calls. Only this one and those nearest to it are replayed."
+            self._refused[reason, False] = len(ids) - draft.n
+        start = max(0, min(ids.index(record.id) - draft.n // 2, len(ids) - draft.n))
+        return ids[start : start + draft.n]
 
     def _add(self, original: ParsedCall) -> None:
         forcible = False
@@ -324,12 +331,12 @@ def plan_draft(store: Store, record_id: str, draft: Draft) -> DraftPlan:
         return DraftPlan(refusals=(DraftRefusal(str(error), 1),))
 
 
-def prepare_jobs(store: Store, record_id: str, draft: Draft) -> list[DraftJob]:
-    """The calls to make, with the draft's prompt archived. Raises ReplayRefused if there are none."""
+def prepare_jobs(store: Store, record_id: str, draft: Draft) -> Planner:
+    """The jobs and refusals, with the draft's prompt archived. Raises ReplayRefused if there is no job."""
     planner = Planner(store, record_id, draft, tentative=False)
     if not planner.jobs:
         raise ReplayRefused(" ".join(["Nothing was replayed.", *(refusal.reason for refusal in planner.refusals)]))
-    return planner.jobs
+    return planner
 
 
 def _locate(exchange: Exchange) -> LocatedRequest:

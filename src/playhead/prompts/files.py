@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter, defaultdict, deque
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -73,5 +74,16 @@ def _hash(data: bytes | None) -> str | None:
 
 def _encode_like(old: bytes, text: str) -> bytes:
     encoding = json.detect_encoding(old)
-    line_end = "\r\n" if "\r\n" in old.decode(encoding, "replace") else "\n"
-    return LINE_END.sub(line_end, clean(text).removeprefix("\ufeff")).encode(encoding)
+    before = old.decode(encoding, "replace")
+    lines, ends = LINE_END.split(before), LINE_END.findall(before)
+    usual = Counter(ends or "\n").most_common(1)[0][0]
+    *new, last = LINE_END.split(clean(text).removeprefix("\ufeff"))
+    # A line that stays keeps its own end. Counting from the bottom first tells equal lines apart.
+    tail = []
+    while new and ends and new[-1] == lines[len(ends) - 1]:
+        tail.append(new.pop() + ends.pop())
+    kept: defaultdict[str, deque[str]] = defaultdict(deque)
+    for line, end in zip(lines, ends, strict=False):
+        kept[line].append(end)
+    head = [line + (kept[line].popleft() if kept[line] else usual) for line in new]
+    return "".join([*head, *reversed(tail), last]).encode(encoding)

@@ -2,19 +2,22 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
 
 from playhead.errors import PromptError
+from playhead.prompts.normalize import tidy
 from playhead.wire import APIS
-from playhead.wire.apis.base import common_name
+from playhead.wire.apis.base import common_name, with_value
 
 TEXT_KEYS = ("version", "model", "description")
 MAX_CHARS = 100_000
 MAX_DEPTH = 40
 
 _NUMERIC = frozenset({"temperature", "top_p", "top_k", "max_tokens", "seed", "frequency_penalty", "presence_penalty"})
+_PLAIN = re.compile(r"[A-Za-z][\w./-]*")
 _RESERVED = frozenset({*[api.history_key for api in APIS.values()], "system", "instructions", "playhead"})
 
 
@@ -44,6 +47,58 @@ def read_front_matter(text: str) -> dict[str, Any]:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 2
         raise PromptError(f"line {line}: YAML cannot hold the control character here. Remove it.") from None
+
+
+def set_entries(text: str, entries: Mapping[str, Any]) -> str:
+    """A prompt that parses, with these entries in its front matter. None removes one, and other lines stay as typed."""
+    for name, value in entries.items():
+        text = _set_entry(text, name, value)
+    return text
+
+
+def _set_entry(text: str, name: str, value: Any) -> str:
+    typed = text.split("\n")
+    lines = tidy([line.rstrip() for line in typed])
+    if lines[0].text != "---":
+        return text if value is None else f"---\n{_write_entry(name, value)}\n---\n{text}"
+    front = lines[1 : next(at for at, line in enumerate(lines) if at and line.text == "---")]
+    source = "\n".join(line.text for line in front)
+    root, opening = yaml.compose(source, _FrontMatterLoader), lines[0].number
+    if root and root.flow_style:
+        raise PromptError("The front matter is written in braces. Put each `key: value` on a line of its own.")
+    indent = typed[opening - 1].partition(typed[opening - 1].strip())[0]
+    known, is_written = read_front_matter(source), False
+    end = opening + len(front)
+    for key, node in reversed(root.value if root else []):
+        old = key.value.lower() if key.value[:1].isupper() else key.value
+        if common_name(old) == common_name(name):
+            new, is_written = value, True
+        elif name.startswith(f"{old}.") and old in known:
+            new, is_written = with_value(known[old], name.removeprefix(f"{old}.").split("."), value), True
+        elif old.startswith(f"{name}."):
+            new = None
+        else:
+            continue
+        if new is not None and new == known.get(old):
+            continue
+        while isinstance(node, yaml.CollectionNode) and not node.flow_style:
+            node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
+        last = source.count("\n", 0, len(source[: node.end_mark.index].rstrip()))
+        comment = front[last].text[node.end_mark.column :] if last == node.end_mark.line else ""
+        written = [] if new is None else [indent + _write_entry(old, new) + comment]
+        typed[opening + key.start_mark.line : opening + last + 1] = written
+        end += len(written) - (last + 1 - key.start_mark.line)
+    if not is_written and value is not None:
+        typed.insert(end, indent + _write_entry(name, value))
+    return "\n".join(typed)
+
+
+def _write_entry(name: str, value: Any) -> str:
+    def spell(each: Any) -> str:
+        is_plain = isinstance(each, str) and _PLAIN.fullmatch(each) and yaml.safe_load(each) == each
+        return str(each) if is_plain else json.dumps(each, ensure_ascii=False)
+
+    return f"{spell(name)}: {spell(value)}"
 
 
 def _check_size(text: str) -> None:

@@ -20,7 +20,12 @@ Background = Annotated[
 
 
 def keep_work(site: Site, work: Work, *, kind: WorkKind, subject: str, page: str, about: dict[str, Any]) -> Response:
-    """Run `work(emit, stop)` in the background, and answer with its `Run`.
+    """Answer with the `Run` that `start_run` gives."""
+    return json_reply(start_run(site, work, kind=kind, subject=subject, page=page, about=about))
+
+
+def start_run(site: Site, work: Work, *, kind: WorkKind, subject: str, page: str, about: dict[str, Any]) -> Run:
+    """Run `work(emit, stop)` in the background.
 
     `about` or the events must name each record whose text they hold, since that is how `forget` finds them.
     """
@@ -45,4 +50,4 @@ def keep_work(site: Site, work: Work, *, kind: WorkKind, subject: str, page: str
                 begun.set_exception(error)
 
     site.jobs.start_thread(run)
-    return json_reply(begun.result())
+    return begun.result()

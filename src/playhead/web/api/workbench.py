@@ -1,28 +1,38 @@
 """Replay with edits, and save a prompt."""
 
+import json
+import threading
+from contextlib import suppress
 from decimal import Decimal
+from queue import SimpleQueue
+from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
+from msgspec.structs import replace
 from pydantic import BaseModel, Field
 
+from playhead.errors import RecordNotFound
+from playhead.exchange import blank_exchange
 from playhead.experiments import workbench
 from playhead.experiments.cost import SpendLimit
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Findings
+from playhead.experiments.prompt_proposal import PromptProposal, propose_prompt
 from playhead.experiments.request_draft import EditableRequest, draft_without_triggers, list_parts
-from playhead.experiments.results import DiffSpan
-from playhead.experiments.text_diff import word_diff
+from playhead.experiments.run_logs import Run
 from playhead.experiments.workbench import Draft, DraftPlan, EditableRecipe, Event
-from playhead.prompts.files import PromptChanged, PromptFile, load_prompt, save_prompt
+from playhead.prompts.files import PromptChanged, PromptFile, save_prompt
 from playhead.prompts.template import MAX_BYTES
 from playhead.threads.history import load_history
 from playhead.web.responses import error_reply, gives, json_reply
-from playhead.web.state import CurrentSite, CurrentStore
-from playhead.web.streaming import JsonLines, stream_work
-from playhead.wire import APIS
+from playhead.web.runs import start_run
+from playhead.web.state import CurrentSite, CurrentStore, Site
+from playhead.web.streaming import Emit, JsonLines, Work, stream_work
+from playhead.wire import APIS, DEFAULT_API
 from playhead.wire.editing import locate_request
-from playhead.wire.json_values import clean, parse_object
+from playhead.wire.json_values import dump, parse_object
+from playhead.wire.masking.mask import mask
 
 router = APIRouter(tags=["Workbench"])
 
@@ -34,24 +44,38 @@ class CappedDraft(Draft):
     max_cost_usd: Decimal | None = None
 
 
-class PromptText(BaseModel, extra="forbid"):
-    """A text for the registry prompt of this name."""
+class PromptDraft(BaseModel, extra="forbid"):
+    """A text for a record's prompt file, and the model and parameters to write into it."""
+
+    text: str = Field(max_length=MAX_BYTES)
+    model: str | None = Field(None, max_length=300)
+    params: dict[str, Any] = Field({}, max_length=100)
+
+
+class PromptSave(BaseModel, extra="forbid"):
+    """A text for the prompt of this name. `hash` is that of the file that it started from, or null if none."""
 
     name: str = Field(max_length=300)
     text: str = Field(max_length=MAX_BYTES)
-
-
-class PromptSave(PromptText):
-    """`hash` is that of the file that the text started from, or null if there was none."""
-
     hash: str | None = Field(max_length=64)
 
 
-class PromptDifference(msgspec.Struct):
-    """A prompt's file as it is now, and the way from its text to another."""
+class Started(msgspec.Struct, tag="started"):
+    """The first event of a run that is kept."""
 
-    file: PromptFile
-    words: tuple[DiffSpan, ...]
+    run: Run
+
+
+@router.get("/workbench/erased", responses=gives(list[str]))
+def list_erased(store: CurrentStore, ids: Annotated[str, Query(max_length=5000)]) -> Response:
+    """Which of these records, separated by commas, no longer have their text. A page then drops its edits to them."""
+
+    def is_kept(id: str) -> bool:
+        with suppress(RecordNotFound):
+            return store.get(id).capture == "everything"
+        return False
+
+    return json_reply([id for id in ids.split(",") if not is_kept(id)])
 
 
 @router.get("/records/{record_id}/workbench", responses=gives(EditableRecipe))
@@ -79,20 +103,63 @@ def plan_draft(store: CurrentStore, record_id: str, draft: Draft) -> Response:
 
 
 @router.post(
-    "/records/{record_id}/workbench/replay", response_class=JsonLines, responses=gives(Event, JsonLines.media_type)
+    "/records/{record_id}/workbench/replay",
+    response_class=JsonLines,
+    responses=gives(Started | Event, JsonLines.media_type),
 )
-def replay_draft(site: CurrentSite, record_id: str, draft: CappedDraft) -> Response:
-    """Replay a draft live, within its caps, giving one event a line. Closing the connection ends the calls."""
+def replay_draft(site: CurrentSite, record_id: str, draft: CappedDraft, keep: bool = False) -> Response:
+    """Replay a draft live, within its caps, giving one event a line.
+
+    Closing the connection ends the calls. With `keep` they carry on, and `/api/runs/ID` gives the events again.
+    """
     store, limit = site.store, SpendLimit(max_calls=draft.max_calls, max_cost=draft.max_cost_usd)
-    jobs = workbench.prepare_jobs(store, record_id, draft)
-    return stream_work(lambda emit, stop: workbench.replay_jobs(store, jobs, limit, emit, stop.is_set), site.closing)
+    planner = workbench.prepare_jobs(store, record_id, draft)
+
+    def work(emit: Emit, stop: threading.Event) -> None:
+        workbench.replay_jobs(store, planner.jobs, limit, emit, stop.is_set)
+
+    if not keep:
+        return stream_work(work, site.closing)
+    changes = draft.model_dump(mode="json", include={"prompt", "texts", "removed", "model", "params"})
+    carrier = replace(blank_exchange(DEFAULT_API.name), request=dump(changes))
+    about = {
+        "record": store.get(record_id).id,
+        "draft": json.loads(mask(carrier, store.settings.provider_keys).request),
+        "left_out": sum(refusal.records for refusal in planner.refusals),
+    }
+    return _keep_and_stream(site, work, about)
 
 
-@router.post("/prompts/compare", responses=gives(PromptDifference))
-def compare_prompt(store: CurrentStore, prompt: PromptText) -> Response:
-    """What saving a text would change in a prompt's file."""
-    file = load_prompt(store.settings, prompt.name)
-    return json_reply(PromptDifference(file, word_diff(file.text, clean(prompt.text))))
+def _keep_and_stream(site: Site, work: Work, about: dict[str, Any]) -> Response:
+    live: SimpleQueue[object] = SimpleQueue()
+
+    def kept(log: Emit, stop: threading.Event) -> None:
+        def emit(event: object) -> None:
+            # Words that are still arriving have not been masked, so they never reach the disk.
+            if not isinstance(event, workbench.TextDelta):
+                log(event)
+            live.put(event)
+
+        try:
+            work(emit, stop)
+        finally:
+            live.put(None)
+
+    record = about["record"]
+    run = start_run(site, kept, kind="replay", subject=record, page=f"/records/{record}/workbench", about=about)
+
+    def relay(emit: Emit, _: threading.Event) -> None:
+        emit(Started(run))
+        for event in iter(live.get, None):
+            emit(event)
+
+    return stream_work(relay, site.closing)
+
+
+@router.post("/records/{record_id}/workbench/prompt", responses=gives(PromptProposal))
+def preview_prompt(store: CurrentStore, record_id: str, draft: PromptDraft) -> Response:
+    """What saving would write to the record's prompt file, and what speaks against it. Nothing is written."""
+    return json_reply(propose_prompt(store, record_id, draft.text, draft.model, draft.params))
 
 
 @router.post("/prompts/save", responses=gives(PromptFile))

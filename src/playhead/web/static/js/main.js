@@ -1,5 +1,6 @@
 import { mayWrite } from "./lib/api.js";
 import { h } from "./lib/dom.js";
+import { watchDrafts } from "./lib/drafts.js";
 import { shortcut, showShortcuts } from "./lib/keys.js";
 import { navigate, start } from "./lib/router.js";
 import { showRunning } from "./lib/running.js";
@@ -43,7 +44,9 @@ const routes = [
 const notices = document.getElementById("notices");
 new ResizeObserver(() => document.documentElement.style.setProperty("--notices", `${notices.offsetHeight}px`)).observe(notices);
 
-if (await signedIn()) {
+const isSignedIn = await signedIn();
+watchDrafts(isSignedIn);
+if (isSignedIn) {
   start(routes);
   showRunning();
 }

@@ -2,9 +2,11 @@
 
 import { getFile, holderOf, keepToken, onDisconnect, onReconnect, onSignedOut, TOKEN_KEY } from "./api.js";
 import { fill, h } from "./dom.js";
+import { dropDrafts } from "./drafts.js";
 import { setTitle } from "./router.js";
 import { badge, button, dialog, field, notice, panel, toast } from "./ui.js";
 
+const POLLS = /^\/api\/(running$|workbench\/erased)/;
 const DOWNLOAD_START_MS = 60_000;
 
 /** The `name` and `role` of whoever is signed in. */
@@ -38,7 +40,7 @@ function showHolder(session) {
   Object.assign(holder, session);
   if (!session.role) return;
   document.documentElement.dataset.role = session.role;
-  const signOut = () => (keepToken(null), location.reload());
+  const signOut = () => (keepToken(null), dropDrafts(), location.reload());
   const title = `Signed in as ${session.name} (${session.role})`;
   fill(account, session.role === "read" && badge("read only"), button("Sign out", signOut, { class: "quiet", title }));
 }
@@ -50,7 +52,7 @@ function waitForSignIn(path, { method, signal }) {
     fill(signInNotice, h("span", { class: "grow" }, "You are signed out. This page keeps what you have on it."), button("Sign in", askToSignIn));
   }
   // The notice of running work looks by itself, and must not take the keyboard from someone who is typing.
-  if (method === "POST" || (!signedOut.wasAsked && path !== "/api/running")) askToSignIn();
+  if (method === "POST" || (!signedOut.wasAsked && !POLLS.test(path))) askToSignIn();
   const { promise, box } = signedOut;
   return new Promise((resolve, reject) => {
     promise.then(() => resolve(true));

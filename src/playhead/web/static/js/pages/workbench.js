@@ -1,29 +1,118 @@
 // Edit a call's prompt, messages, tools, model or parameters in memory, replay it, and compare.
 
 import { get } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { askOtherTabs, keepDraft, onErased, readDraft } from "../lib/drafts.js";
+import { fill, h } from "../lib/dom.js";
 import { shortId, term } from "../lib/format.js";
 import { startImpact } from "../lib/launch.js";
-import { setTitle } from "../lib/router.js";
-import { badge, button, recordLink } from "../lib/ui.js";
+import { navigate, remember, setTitle, withQuery } from "../lib/router.js";
+import { listRuns } from "../lib/running.js";
+import { badge, button, notice, recordLink } from "../lib/ui.js";
 import { promptEditor } from "./workbench/editor.js";
 import { partsEditor } from "./workbench/parts.js";
 import { replayer } from "./workbench/replayer.js";
-import { resultsView } from "./workbench/results.js";
-import { settingsForm } from "./workbench/settings.js";
+import { runsView } from "./workbench/runs.js";
+import { fieldsIn, fieldsOf, settingsForm } from "./workbench/settings.js";
+
+/** Equal for two drafts that send the same. */
+function identify({ prompt, texts, removed, model, params }) {
+  const named = Object.keys(params).sort().map((name) => [name, params[name]]);
+  return JSON.stringify([prompt ?? null, texts, removed.toSorted(), model ?? null, named]);
+}
 
 export default async function workbench({ params: [id], query, signal }) {
   const recipe = await get(`/api/records/${encodeURIComponent(id)}/workbench`, {}, signal);
-  const request = await get(`/api/records/${recipe.answer.id}/workbench/request`, { without: query.without }, signal);
-  setTitle(`Workbench ${shortId(recipe.answer.id)}`);
+  const [record, variant] = [recipe.answer.id, query.without ?? ""];
+  const [request, kept] = await Promise.all([get(`/api/records/${record}/workbench/request`, { without: query.without }, signal), listRuns("replay", record, signal)]);
+  setTitle(`Workbench ${shortId(record)}`);
 
-  const onChange = () => controls.replan();
-  const editor = promptEditor(recipe, onChange, signal);
-  const parts = partsEditor(request, `playhead-parts:${recipe.answer.id}:${query.without ?? ""}`, onChange);
-  const settings = settingsForm(recipe, query, onChange);
-  const results = resultsView(recipe, signal);
+  // `undo` is the state before the last revert. `saved` pairs a draft with itself as saving wrote it.
+  let [editor, parts, settings, undo, saved, editing, isTouched] = [];
+  const editors = h("div", { class: "stack" });
+  const undoBar = h("div", { class: "workbench-undo", role: "status" });
   const draft = () => ({ prompt: editor.text(), ...parts.values(), ...settings.values() });
-  const controls = replayer({ recipe, query, draft, results, onPlan: editor.showPlan, signal });
+  const state = () => ({ prompt: editor.state(), parts: parts.values(), fields: settings.fields(), saved });
+
+  function isCurrent(tried) {
+    const [then, now] = [identify(tried), identify(draft())];
+    return then === now || (then === saved?.[0] && now === saved[1]);
+  }
+
+  function mount(from) {
+    editing?.abort();
+    editing = new AbortController();
+    ({ saved, undo } = from);
+    const hooks = { onChange, undoable, settings: () => settings.values(), cautions, onSave, signal: AbortSignal.any([signal, editing.signal]) };
+    editor = promptEditor(recipe, from.prompt, hooks);
+    parts = partsEditor(request, from.parts, hooks);
+    settings = settingsForm(recipe, from.fields ?? {}, onChange);
+    fill(editors, query.without ? [parts.element, editor.element] : [editor.element, parts.element], settings.element);
+  }
+
+  function onChange() {
+    [undo, isTouched] = [null, true];
+    controls.replan();
+    settle();
+  }
+
+  function settle() {
+    runs.match();
+    const fields = settings.fields();
+    const dropped = Object.keys(fieldsIn(Object.fromEntries(new URLSearchParams(location.search)))).map((key) => [key, ""]);
+    const changes = { ...Object.fromEntries(dropped), ...fields };
+    if (!signal.aborted && withQuery(changes) !== withQuery({})) remember(changes);
+    fill(undoBar, undo && notice(h("div", { class: "row" }, h("span", { class: "grow" }, undo.said), button("Undo", () => replaceWith(undo.state))), "accent")).hidden = !undo;
+    store();
+  }
+
+  function store() {
+    const now = state();
+    const hasParts = JSON.stringify(now.parts) !== JSON.stringify({ texts: request.texts, removed: request.removed });
+    const isEmpty = !(now.prompt || hasParts || undo || Object.keys(now.fields).length);
+    const isOnlyHere = (editor.isEdited() || hasParts) && !runs.hasTried();
+    if (!signal.aborted) keepDraft(record, variant, isEmpty ? null : { ...now, undo, isOnlyHere });
+  }
+
+  function replaceWith(next) {
+    mount(next);
+    onChange();
+    editors.querySelector("textarea, input").focus({ preventScroll: true });
+  }
+
+  function undoable(said, change) {
+    const before = state();
+    change();
+    undo = { said, state: before };
+    settle();
+  }
+
+  function onSave(change) {
+    const now = identify(draft());
+    const tried = now === saved?.[1] ? saved[0] : now;
+    change();
+    saved = [tried, identify(draft())];
+  }
+
+  function cautions() {
+    const { texts, removed } = parts.values();
+    const hasParts = removed.length > 0 || Object.keys(texts).length > 0;
+    return [!runs.hasTried() && "It has not been replayed as it stands.", hasParts && "Your changes under Request are not in the file."].filter(Boolean);
+  }
+
+  function restore({ prompt, texts, removed, ...rest }) {
+    const next = { prompt: { text: prompt ?? recipe.prompt }, parts: { texts, removed }, fields: fieldsOf(rest) };
+    undoable("The editor now holds the edit that was replayed.", () => replaceWith(next));
+  }
+
+  const [mine, linked] = [readDraft(record, variant), fieldsIn(query)];
+  const withLinked = (from) => (Object.keys(linked).length ? { ...from, fields: linked } : from);
+  mount(withLinked(mine ?? {}));
+  const runs = runsView({ recipe, runs: kept, isCurrent, restore, signal });
+  const controls = replayer({ recipe, query, draft, runs, onPlan: (plan) => editor.showPlan(plan), signal });
+  runs.onChange(store);
+  settle();
+  if (!mine) askOtherTabs(record, variant, (theirs) => isTouched || (mount(withLinked(theirs)), onChange()), signal);
+  onErased(record, () => navigate(`/records/${record}`, { replace: true }), signal);
 
   async function checkImpact() {
     const { prompt, model, params } = draft();
@@ -52,8 +141,9 @@ export default async function workbench({ params: [id], query, signal }) {
     h(
       "div",
       { class: "workbench-columns" },
-      h("div", { class: "stack" }, query.without ? [parts.element, editor.element] : [editor.element, parts.element], settings.element),
-      h("div", { class: "stack workbench-results" }, controls.element, results.element),
+      editors,
+      h("div", { class: "stack workbench-results" }, controls.element, runs.element),
     ),
+    undoBar,
   );
 }

@@ -8,10 +8,10 @@ const ROWS_AT_ONCE = 100;
 const PREVIEW = 160;
 const BEFORE_MATCH = 20;
 
-/** `request` holds the parts, and the `texts` and `removed` to start from. `key` names the draft in the tab's storage. */
-export function partsEditor(request, key, onChange) {
+/** `request` holds the parts, and the `texts` and `removed` to start from. `kept` is what `values()` last gave. */
+export function partsEditor(request, kept, { onChange, undoable }) {
   const { parts } = request;
-  const start = JSON.parse(sessionStorage.getItem(key)) ?? request;
+  const start = kept ?? request;
   const texts = new Map(Object.entries(start.texts).map(([number, text]) => [Number(number), text]));
   const removed = new Set(start.removed);
   const values = () => ({ texts: Object.fromEntries(texts), removed: [...removed] });
@@ -22,20 +22,20 @@ export function partsEditor(request, key, onChange) {
   const list = h("div", { class: "workbench-parts" });
   const search = h("input", { type: "search", "aria-label": "Find in the request", placeholder: "Find in the request", oninput: () => drawList() });
   const mark = badge("", "accent");
-  const revert = button("Revert all", revertAll, { class: "quiet" });
+  const revert = button("Revert all", () => undoable("Your changes to the request were reverted.", revertAll), { class: "quiet" });
   let redraws = [];
 
   function revertAll() {
     texts.clear();
     removed.clear();
     drawList();
+    search.focus();
     changed();
   }
 
   function changed() {
     drawState();
     onChange();
-    sessionStorage.setItem(key, JSON.stringify(values()));
   }
 
   function drawState() {
@@ -79,11 +79,17 @@ export function partsEditor(request, key, onChange) {
   function textEditor(number, sought) {
     const { where, text } = parts[number];
     const area = h("textarea", { "aria-label": `Text of ${where}`, spellcheck: "false", dir: "auto", oninput: edited });
-    const undo = button("Revert", () => edited((area.value = text)), { class: "quiet", hidden: !texts.has(number) });
+    const undo = button("Revert", () => undoable(`Your edit to ${where} was reverted.`, revertText), { class: "quiet", hidden: !texts.has(number) });
     area.value = text;
     // As the box spells it, whose line ends may differ from the record's.
     const recorded = area.value;
     area.value = textOf(number);
+
+    function revertText() {
+      area.value = text;
+      area.focus();
+      edited();
+    }
 
     function edited() {
       if ((undo.hidden = area.value === recorded)) texts.delete(number);

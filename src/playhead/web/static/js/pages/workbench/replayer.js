@@ -1,11 +1,11 @@
 // Which records to replay, what that would take, and the buttons that start and stop it.
 
-import { post, stream } from "../../lib/api.js";
+import { onReconnect, post } from "../../lib/api.js";
 import { fill, h } from "../../lib/dom.js";
 import { counted, money } from "../../lib/format.js";
 import { shortcut } from "../../lib/keys.js";
 import { remember } from "../../lib/router.js";
-import { choices, notice, panel } from "../../lib/ui.js";
+import { button, choices, notice, panel, toast } from "../../lib/ui.js";
 
 const PAUSE_MS = 250;
 const SCOPES = {
@@ -14,11 +14,11 @@ const SCOPES = {
   sample: { label: "A sample", unit: "records", n: 10 },
 };
 
-export function replayer({ recipe, query, draft, results, onPlan, signal }) {
+export function replayer({ recipe, query, draft, runs, onPlan, signal }) {
   const path = `/api/records/${recipe.answer.id}/workbench`;
   const offered = Object.keys(SCOPES).filter((each) => each !== "session" || recipe.session);
   let scope = offered.includes(query.scope) ? query.scope : "record";
-  let [timer, planning, running, shown] = [];
+  let [timer, planning, isStarting] = [];
 
   const number = (key, properties) => {
     const oninput = (event) => {
@@ -34,7 +34,9 @@ export function replayer({ recipe, query, draft, results, onPlan, signal }) {
   const unit = h("span", { class: "muted" });
   const estimate = h("span", { class: "grow muted", role: "status" }, "Estimating…");
   const refusals = h("div", { class: "stack", hidden: true });
-  const go = h("button", { class: "primary workbench-go", type: "button", onclick: () => (running ? running.abort() : replay()) }, "Replay");
+  // The second click of a double click must not pay again for a run that has already ended.
+  const go = h("button", { class: "primary workbench-go", type: "button", onclick: (event) => event.detail > 1 || replay() }, "Replay");
+  const stop = button("Stop", runs.stop, { hidden: true });
 
   const request = () => ({ ...draft(), scope, n: Number(n.value || SCOPES[scope].n), force: force.checked });
 
@@ -46,7 +48,7 @@ export function replayer({ recipe, query, draft, results, onPlan, signal }) {
   async function plan() {
     clearTimeout(timer);
     if (signal.aborted) return null;
-    const refused = (error) => ({ replays: 0, refusals: [{ reason: error.message, records: 1 }] });
+    const refused = (error) => ({ replays: 0, isFault: true, refusals: [{ reason: error.message, records: 1 }] });
     const asked = (planning = post(`${path}/plan`, request(), signal).catch(refused));
     const answer = await asked;
     if (asked === planning) show(answer);
@@ -54,12 +56,11 @@ export function replayer({ recipe, query, draft, results, onPlan, signal }) {
   }
 
   function show(next) {
-    shown = next;
     const cost = next.cost_usd === null ? "price unknown" : `about ${money(next.cost_usd)}`;
     const sizes = `${counted(next.replays, "replay")} · ${counted(next.calls ?? 0, "call")}, at most ${next.max_calls} · ${cost}`;
-    fill(estimate, next.replays ? sizes : "Nothing can be replayed.");
+    fill(estimate, next.replays ? sizes : next.isFault ? "There is no estimate." : "Nothing can be replayed.");
     cap.placeholder = next.max_cost_usd ?? "none";
-    const about = ({ records }) => (scope === "record" ? "" : `${counted(records, "record")} left out. `);
+    const about = ({ records }) => (scope === "record" || !next.replays ? "" : `${counted(records, "record")} left out. `);
     const notices = next.refusals.map((refusal) => notice(about(refusal) + refusal.reason, "warn"));
     fill(refusals, notices).hidden = !notices.length;
     forcing.hidden = !force.checked && !next.refusals.some((refusal) => refusal.forcible);
@@ -67,24 +68,27 @@ export function replayer({ recipe, query, draft, results, onPlan, signal }) {
   }
 
   async function replay() {
-    if (running) return;
-    running = new AbortController();
-    fill(go, "Stop");
-    const [body, seen] = [request(), shown];
-    const { replays, max_calls, max_cost_usd } = await plan();
-    // More replays than were on show must be seen before they are paid for.
-    if (replays && replays <= (seen?.replays || 1)) await follow({ ...body, max_calls, max_cost_usd: cap.value || max_cost_usd });
-    running = null;
-    fill(go, "Replay");
+    if (isStarting || runs.isRunning() || !n.reportValidity() || !cap.reportValidity()) return;
+    isStarting = true;
+    drawButtons();
+    try {
+      const [body, typedCap] = [request(), cap.value];
+      const { replays, max_calls, max_cost_usd, refusals: reasons } = await plan();
+      if (!replays) throw new Error(`Nothing was replayed. ${reasons[0].reason}`);
+      await runs.start({ ...body, max_calls, max_cost_usd: typedCap || max_cost_usd });
+    } catch (error) {
+      if (!signal.aborted) toast(error.message, "bad");
+    }
+    isStarting = false;
+    drawButtons();
   }
 
-  async function follow(body) {
-    results.begin();
-    try {
-      for await (const event of stream(`${path}/replay`, body, AbortSignal.any([signal, running.signal]))) results.take(event);
-    } catch (error) {
-      results.take({ type: "ended", stopped: error.name === "AbortError" ? "Stopped. Calls under way were ended." : error.message });
-    }
+  function drawButtons() {
+    const isBusy = isStarting || runs.isRunning();
+    // Not `disabled`, which would drop the keyboard's focus.
+    fill(go, isBusy ? "Replaying…" : "Replay").ariaDisabled = isBusy ? "true" : null;
+    if (!runs.isRunning() && document.activeElement === stop) go.focus();
+    stop.hidden = !runs.isRunning();
   }
 
   function drawScope() {
@@ -101,9 +105,11 @@ export function replayer({ recipe, query, draft, results, onPlan, signal }) {
 
   drawScope();
   plan();
+  runs.onChange(drawButtons);
+  onReconnect(replan, signal);
   shortcut("mod+Enter", "Replay", replay, signal);
   const element = panel(null, [
-    h("div", { class: "row" }, scopes, h("label", { class: "row" }, n, unit)),
+    h("div", { class: "row" }, scopes, h("label", { class: "row grow" }, n, unit), stop),
     h("div", { class: "row" }, estimate, h("label", { class: "row muted" }, "Cap $", cap), go),
     refusals,
     forcing,

@@ -8,7 +8,7 @@ import { comparisonView } from "./comparison.js";
 import { splitView, verdict } from "./split.js";
 
 export function resultsView(recipe, signal) {
-  let [replays, chosen, split] = [[], 0, null];
+  let [replays, chosen, split, leftOut] = [[], 0, null, 0];
   const summary = h("div", { class: "stack muted", role: "status", hidden: true });
   const list = h("div", { class: "panel workbench-list", role: "group", "aria-label": "Replays", hidden: true });
   const detail = h("div", { class: "stack" }, splitView({ old: recipe.answer }).element);
@@ -54,12 +54,16 @@ export function resultsView(recipe, signal) {
     const spent = calls ? ` · ${counted(calls, "call")}${cost === null ? "" : ` · ${money(cost)}`}` : "";
     const isUnmeasured = done.some((replay) => replay.new.unmeasured);
     const tally = done.length > 0 && h("p", `${passes("new")} of ${done.length} ${isUnmeasured ? "well formed" : "passed"}, against ${passes("old")} as recorded${spent}`);
-    fill(summary, stopped && notice(stopped, "warn"), tally, isUnmeasured && h("p", NOT_MEASURED)).hidden = false;
+    const gaps = [done.length < replays.length && `${counted(replays.length - done.length, "replay")} did not finish.`, leftOut > 0 && `${counted(leftOut, "record")} left out.`].filter(Boolean);
+    const caution = [stopped, ...gaps].filter(Boolean).join(" ");
+    fill(summary, caution !== "" && notice(caution, "warn"), tally, isUnmeasured && h("p", NOT_MEASURED)).hidden = false;
   }
 
-  function begin() {
-    [replays, chosen] = [[], 0];
-    fill(list).hidden = summary.hidden = true;
+  /** Empties the view for a run that left out this many records. */
+  function begin(without = 0) {
+    [replays, chosen, leftOut] = [[], 0, without];
+    fill(list).hidden = fill(summary).hidden = true;
+    fill(detail, splitView({ old: recipe.answer }).element);
   }
 
   const handlers = { queued, words, waiting, ended, compared: (event) => update(event.number, event) };

@@ -2,7 +2,6 @@
 
 import { parse } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
-import { remember } from "../../lib/router.js";
 import { field, panel } from "../../lib/ui.js";
 
 const PREFIX = "set.";
@@ -16,15 +15,21 @@ function valueOf(text) {
   }
 }
 
+/** The entries of a query that are this form's fields. */
+export const fieldsIn = (query) => Object.fromEntries(Object.entries(query).filter(([key]) => key === "model" || key.startsWith(PREFIX)));
+
+/** The fields that give this model and these parameters. */
+export function fieldsOf({ model, params }) {
+  const typed = (value) => (typeof value === "string" && value && valueOf(value.trim()) === value ? value : JSON.stringify(value));
+  return { ...(model && { model }), ...Object.fromEntries(Object.entries(params).map(([name, value]) => [PREFIX + name, typed(value)])) };
+}
+
+/** `query` holds the fields to start from, as `fields()` gives them. */
 export function settingsForm(recipe, query, onChange) {
   const inputs = new Map();
 
   function input(key, placeholder, list) {
-    const oninput = (event) => {
-      remember({ [key]: event.target.value.trim() });
-      onChange();
-    };
-    return h("input", { class: "mono", value: query[key], placeholder, list, oninput, spellcheck: "false", autocomplete: "off" });
+    return h("input", { class: "mono", value: query[key], placeholder, list, oninput: onChange, spellcheck: "false", autocomplete: "off" });
   }
 
   function parameter(name) {
@@ -56,5 +61,10 @@ export function settingsForm(recipe, query, onChange) {
     return { model: model.value.trim() || undefined, params: Object.fromEntries(given.map(([name, text]) => [name, valueOf(text)])) };
   }
 
-  return { element, values };
+  function fields() {
+    const all = [["model", model], ...[...inputs].map(([name, each]) => [PREFIX + name, each])];
+    return Object.fromEntries(all.map(([key, each]) => [key, each.value.trim()]).filter(([, text]) => text));
+  }
+
+  return { element, values, fields };
 }

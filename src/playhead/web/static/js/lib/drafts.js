@@ -1,0 +1,66 @@
+// Edits that wait in this tab. They hold recorded text, so they go with the sign-in, with their record, and with the tab.
+
+import { get, onReconnect, TOKEN_KEY } from "./api.js";
+
+const PREFIX = "playhead-draft:";
+const CHECK_MS = 5000;
+const IDS_AT_ONCE = 100;
+
+const tabs = new BroadcastChannel("playhead-drafts");
+const erasures = new EventTarget();
+/** Drafts that the tab's storage had no room for. */
+const overflow = new Map();
+
+const keyOf = (record, variant) => `${PREFIX}${record}:${variant}`;
+const recordOf = (key) => key.split(":")[1];
+const keys = () => [...Object.keys(sessionStorage).filter((key) => key.startsWith(PREFIX)), ...overflow.keys()];
+const read = (key) => overflow.get(key) ?? JSON.parse(sessionStorage.getItem(key));
+
+function drop(key) {
+  overflow.delete(key);
+  sessionStorage.removeItem(key);
+}
+
+export const readDraft = (record, variant) => read(keyOf(record, variant));
+export const dropDrafts = () => keys().forEach(drop);
+export const onErased = (record, action, signal) => erasures.addEventListener(record, action, { signal });
+
+/** Null removes it. While a draft `isOnlyHere`, closing the tab asks first. */
+export function keepDraft(record, variant, draft) {
+  const key = keyOf(record, variant);
+  drop(key);
+  if (!draft || !localStorage.getItem(TOKEN_KEY)) return;
+  try {
+    sessionStorage.setItem(key, JSON.stringify(draft));
+  } catch {
+    overflow.set(key, draft);
+  }
+}
+
+/** Calls `take(draft)` for each other tab that has this draft. */
+export function askOtherTabs(record, variant, take, signal) {
+  const key = keyOf(record, variant);
+  tabs.addEventListener("message", ({ data }) => data.key === key && data.draft && take(data.draft), { signal });
+  tabs.postMessage({ key });
+}
+
+export function watchDrafts(isSignedIn) {
+  const isSignedOut = () => !localStorage.getItem(TOKEN_KEY);
+  if (isSignedOut()) dropDrafts();
+  if (!isSignedIn) return;
+  addEventListener("storage", () => isSignedOut() && (dropDrafts(), location.reload()));
+  addEventListener("beforeunload", (event) => keys().some((key) => read(key).isOnlyHere) && event.preventDefault());
+  tabs.addEventListener("message", ({ data: { key, draft } }) => !draft && read(key) && tabs.postMessage({ key, draft: read(key) }));
+  onReconnect(dropErased);
+  const check = () => dropErased().then(() => setTimeout(check, CHECK_MS));
+  check();
+}
+
+async function dropErased() {
+  for (const records = [...new Set(keys().map(recordOf))]; records.length; ) {
+    for (const record of await get("/api/workbench/erased", { ids: records.splice(0, IDS_AT_ONCE).join() }).catch(() => [])) {
+      keys().filter((key) => recordOf(key) === record).forEach(drop);
+      erasures.dispatchEvent(new Event(record));
+    }
+  }
+}
