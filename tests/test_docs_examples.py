@@ -29,7 +29,7 @@ ADDRESS = "http://127.0.0.1:8642"
 RUNNABLE = {"playhead", "curl", "gzip", "jq"}
 ENDLESS = {"demo", "mcp", "serve", "worker"}
 GIVE_VERDICTS = {"explain", "impact"}
-ANSWER = "Hello. Our policy is a refund within 30 days."
+ANSWER = "Hello. Our policy is a refund within 30 days, not 90 days."
 PROMPT = """\
 ---
 version: v3
