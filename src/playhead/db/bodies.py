@@ -5,6 +5,7 @@ from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from itertools import accumulate, groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -31,7 +32,8 @@ _BYTES_PER_LINK = 200
 
 _GENERATION = select(state.c.generation)
 _CHILD = select(links.c.id).where(links.c.parent == bindparam("parent"), links.c.piece == bindparam("piece"))
-_LINK = select(links.c.parent, links.c.piece).where(links.c.id == bindparam("link"))
+_LINK = select(links).where(links.c.id == bindparam("link"))
+_LINKS_FROM = select(links).where(links.c.id >= bindparam("link")).order_by(links.c.id).limit(_BATCH_COUNT)
 _PIECES = select(pieces.c.id, *packs.LOCATION).where(pieces.c.id.between(bindparam("first"), bindparam("last")))
 _ancestors = select(links).where(links.c.id == bindparam("link")).cte(recursive=True)
 # A parent's id is lower than its child's; requiring that ends the walk in a damaged store too.
@@ -182,13 +184,13 @@ def read_pieces_after(connection: Connection, piece: int) -> Iterator[tuple[int,
     size = func.coalesce(pieces.c.size, func.length(pieces.c.data), 0)
     later = select(pieces.c.id, pieces.c.pack, owner.label("owner"), size.label("size")).where(pieces.c.id > piece)
     rows = connection.execute(later.order_by(pieces.c.id).limit(_BATCH_COUNT)).all()
-    fitting = bisect(list(accumulate(row.size for row in rows)), _BATCH_BYTES) + 1
-    for _, together in groupby(rows[:fitting], lambda row: row.pack):
+    fitting = bisect(list(accumulate(size for *_, size in rows)), _BATCH_BYTES) + 1
+    for _, together in groupby(rows[:fitting], itemgetter(1)):
         run, found = list(together), {}
         # A lost pack is damage to its own pieces only.
         with contextlib.suppress(MissingObject):
             found = packs.read(connection, _PIECES, {"first": run[0].id, "last": run[-1].id})
-        yield from ((row.id, found.get(row.id, b""), row.owner) for row in run)
+        yield from ((id, found.get(id, b""), seq) for id, _, seq, _ in run)
 
 
 def select_exchanges_with(phrase: str, side: str = "text") -> Numbers:
@@ -222,6 +224,7 @@ class CachingReader:
         self._links: dict[int, tuple[int, bytes]] = {}
         self._size = 0
         self._ahead: dict[int, bytes] = {}
+        self._links_ahead: dict[int, Sequence[int]] = {}
 
     def read_request(self, connection: Connection, link: int) -> bytes:
         if self._size > _CACHE_BYTES:
@@ -234,12 +237,18 @@ class CachingReader:
 
     def _read_link(self, connection: Connection, link: int) -> tuple[int, bytes] | None:
         """A link's parent and bytes. A parent's id is the lower; requiring that ends the walk in a damaged store."""
-        row = connection.execute(_LINK, {"link": link}).one_or_none() if link else None
-        if row is None or row.parent >= link:
+        if not link:
             return None
-        data = self.read_piece(connection, row.piece)
-        self._links[link], self._size = (row.parent, data), self._size + len(data) + _BYTES_PER_LINK
-        return row.parent, data
+        if link > next(reversed(self._links_ahead), 0):
+            self._links_ahead = {row[0]: row for row in connection.execute(_LINKS_FROM, {"link": link}).all()}
+        if (row := self._links_ahead.get(link) or connection.execute(_LINK, {"link": link}).one_or_none()) is None:
+            return None
+        _, parent, piece = row
+        if parent >= link:
+            return None
+        data = self.read_piece(connection, piece)
+        self._links[link], self._size = (parent, data), self._size + len(data) + _BYTES_PER_LINK
+        return parent, data
 
     def read_piece(self, connection: Connection, piece: int) -> bytes:
         # Pieces are numbered in the order of first use, so reading ahead saves object storage a request for each.

@@ -11,7 +11,7 @@ import msgspec
 from sqlalchemy import Connection, Row, Table, delete, insert, select
 
 from playhead.db import chain, exchanges, feedback, records, rollups, schema, spans, state, steps
-from playhead.db.bodies import Bodies, BodyWriter
+from playhead.db.bodies import Bodies, BodyWriter, CachingReader
 from playhead.db.database import Database
 from playhead.db.exchanges import BATCH_COUNT
 from playhead.db.search import parse_reply_text
@@ -63,7 +63,7 @@ class Copier:
             first, in_place = cursor.reached + 1, cursor.reached < cursor.reserved
             with self._source.reading() as old:
                 end = cursor.reserved if in_place else self._last
-                loaded, last = exchanges.load_batch(old, first, end, self.moved.damaged.append)
+                loaded, last = exchanges.load_batch(old, first, end, self.moved.damaged.append, CachingReader())
                 batch = {seq: (each, Bodies(each, parse_reply_text(each))) for seq, each in loaded.items()}
                 with self._target.writing() as new:
                     stored = exchanges.find_stored_ids(new, [each.id for each in loaded.values()])

@@ -13,7 +13,7 @@ from zstandard import ZstdError
 
 from playhead.db import chain, packs
 from playhead.db.blobs import MissingObject, ObjectsUnavailable
-from playhead.db.bodies import Bodies, BodyWriter, read_request, read_response
+from playhead.db.bodies import Bodies, BodyWriter, CachingReader, read_request, read_response
 from playhead.db.compression import compress, decompress
 from playhead.db.schema import exchanges, links, pieces, records, tombstones
 from playhead.db.search import parse_reply_text
@@ -30,6 +30,7 @@ BATCH_BYTES = 8 << 20
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Exchange).decode
 _ONE = select(exchanges).where(exchanges.c.seq == bindparam("seq"))
+_BETWEEN = select(exchanges).where(exchanges.c.seq.between(bindparam("first"), bindparam("last"))).order_by("seq")
 
 MAX_LOADED = 400
 """Each exchange has up to two requests, and all their links must fit one statement."""
@@ -175,6 +176,11 @@ def assemble(row: Row[Any], piece_at: Callable[[int], bytes], request_at: Callab
     return replace(envelope, request=request, response=response, asked=asked)
 
 
+def assemble_next(connection: Connection, row: Row[Any], reader: CachingReader) -> Exchange:
+    """Build a row's exchange, for a caller that goes through the rows in order."""
+    return assemble(row, partial(reader.read_piece, connection), partial(reader.read_request, connection))
+
+
 def read_reply_text(connection: Connection, seq: int, response: bytes) -> str:
     """The searchable text of an exchange's response, for a caller that has its bytes. No hash is checked."""
     envelope = connection.scalar(select(exchanges.c.envelope).where(exchanges.c.seq == seq))
@@ -193,13 +199,14 @@ def list_numbers(connection: Connection, first: int = -(2**63), last: int = 2**6
 
 
 def load_batch(
-    connection: Connection, first: int, last: int, on_damage: Callable[[str], object]
+    connection: Connection, first: int, last: int, on_damage: Callable[[str], object], reader: CachingReader
 ) -> tuple[dict[int, Exchange], int]:
     """One batch of exchanges from `first` on, by number, and the number that it reached, which is at most `last`."""
     batch, size, last = {}, 0, min(first + BATCH_COUNT - 1, last)
-    for seq in list_numbers(connection, first, last):
+    for row in connection.execute(_BETWEEN, {"first": first, "last": last}).all():
+        seq = row.seq
         try:
-            batch[seq] = exchange = load(connection, seq)
+            batch[seq] = exchange = _load_next(connection, row, reader)
         except ObjectsUnavailable:
             raise
         except RecordNotFound:  # It was erased since it was listed.
@@ -210,6 +217,13 @@ def load_batch(
         if (size := size + len(exchange.request) + len(exchange.response)) >= BATCH_BYTES:
             return batch, seq
     return batch, last
+
+
+def _load_next(connection: Connection, row: Row[Any], reader: CachingReader) -> Exchange:
+    try:
+        return assemble_next(connection, row, reader)
+    except (Damaged, MissingObject):  # What was read ahead is out of date if records have been erased since.
+        return load(connection, row.seq)
 
 
 def identify(connection: Connection, name: str) -> tuple[int, str]:

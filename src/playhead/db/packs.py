@@ -58,10 +58,11 @@ def read(connection: Connection, query: Select[Any], values: dict[str, int] | No
 def _fetch(connection: Connection, rows: Sequence[Row[Any]]) -> dict[int, bytes]:
     found, packed = {}, defaultdict(list)
     for row in rows:
-        if row.pack is None:
-            found[row.id] = row.data or b""
+        id, data, pack, _, _ = row
+        if pack is None:
+            found[id] = data or b""
         else:
-            packed[row.pack].append(row)
+            packed[pack].append(row)
     for pack, inside in packed.items():
         parts = _get_objects(connection).get_ranges(pack, [(row.start, row.size) for row in inside])
         found.update(zip((row.id for row in inside), parts, strict=True))

@@ -57,7 +57,9 @@ _MAX_TOKENS = 2**53
 _shape_values = itemgetter(*[records.c.keys().index(name) - 1 for name in SHAPE_COLUMNS])
 ROW_COLUMNS = records.c.keys()[1:-1]
 """The names of the values in a row that `make_row` makes."""
-_ROW = select(*records.c[1:-2], cast(records.c.summary, LargeBinary)).where(records.c.seq == bindparam("seq"))
+_ROWS = select(*records.c[:-2], cast(records.c.summary, LargeBinary)).where(
+    records.c.seq.between(bindparam("first"), bindparam("last"))
+)
 
 _BETWEEN = select(records.c.created, records.c.seq, records.c.trace, records.c.output_tokens).where(
     records.c.created.between(bindparam("start"), bindparam("end")), records.c.kind == "call"
@@ -194,10 +196,9 @@ def remove(connection: Connection, numbers: Sequence[int]) -> None:
     delete_rows(connection, records.c.seq, numbers)
 
 
-def read_row(connection: Connection, seq: int) -> tuple[Any, ...] | None:
-    """A stored row in the form that `make_row` gives."""
-    row = connection.execute(_ROW, {"seq": seq}).one_or_none()
-    return None if row is None else tuple(row)
+def read_rows(connection: Connection, first: int, last: int) -> dict[int, tuple[Any, ...]]:
+    """The stored rows between two sequence numbers, in the form that `make_row` gives."""
+    return {row[0]: row[1:] for row in connection.execute(_ROWS, {"first": first, "last": last}).all()}
 
 
 def read_last_number(connection: Connection) -> int:

@@ -13,7 +13,7 @@ import msgspec
 from sqlalchemy import Connection, Select, Text, cast, column, func, literal_column, select, table
 from sqlalchemy.types import UserDefinedType
 
-from playhead.conversation import Reasoning, Refusal, ToolCall
+from playhead.conversation import Answer, Reasoning, Refusal, ToolCall
 from playhead.db.schema import exchanges, links
 from playhead.db.sql import either, insert_rows, run_with_step_limit, select_numbers
 from playhead.errors import FilterError
@@ -22,7 +22,7 @@ from playhead.filters.folding import MAX_WORD, fold, words_of
 from playhead.filters.markdown import with_rendered
 from playhead.filters.parse import MAX_LENGTH
 from playhead.wire.json_values import STRING, unescape_json, unescape_string
-from playhead.wire.parse import ParsedCall, read_exchange
+from playhead.wire.parse import read_answer
 
 LIVE = "words"
 DRAFT = "draft_words"
@@ -174,18 +174,17 @@ def extract_request_text(piece: bytes | memoryview) -> str:
 def parse_reply_text(exchange: Exchange) -> str:
     """Parse an exchange's response, and return its searchable text. `exchange` needs no request."""
     try:
-        return extract_reply_text(exchange, read_exchange(exchange))
+        return extract_reply_text(exchange, read_answer(exchange))
     except MemoryError:
         raise
     except Exception:
         return ""
 
 
-def extract_reply_text(exchange: Exchange, parsed: ParsedCall) -> str:
+def extract_reply_text(exchange: Exchange, answer: Answer) -> str:
     """The searchable text of a response: its text, reasoning, refusal, tool calls and error."""
     if not exchange.response:  # All such calls share one empty piece, which must not get the error of any of them.
         return ""
-    answer = parsed.answer
     texts = [with_rendered(answer.text)]
     for part in answer.parts:
         if isinstance(part, Reasoning | Refusal):

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-import msgspec
+from msgspec.structs import replace
 from sqlalchemy import Connection
 from zstandard import ZstdError
 
@@ -11,7 +11,7 @@ from playhead.db import exchanges, search, state
 from playhead.db.bodies import read_pieces_after
 from playhead.db.compression import decompress
 from playhead.db.database import Database
-from playhead.db.search import extract_request_text
+from playhead.db.search import extract_request_text, parse_reply_text
 
 
 def rebuild_words(database: Database, last: int) -> Iterator[int]:
@@ -36,14 +36,16 @@ def rebuild_words(database: Database, last: int) -> Iterator[int]:
 
 def _read_texts_after(connection: Connection, after: int) -> list[tuple[int, str]]:
     texts, size = [], 0
-    for piece, data, answered in read_pieces_after(connection, after):
+    pieces = list(read_pieces_after(connection, after))
+    envelopes = exchanges.load_envelopes(connection, [answered for *_, answered in pieces if answered is not None])
+    for piece, data, answered in pieces:
         text = ""
         # Damage is for `reindex` and `verify` to report.
-        with contextlib.suppress(msgspec.DecodeError, ZstdError):
+        with contextlib.suppress(ZstdError):
             if answered is None:
                 text = extract_request_text(decompress(data))
-            else:
-                text = exchanges.read_reply_text(connection, answered, decompress(data))
+            elif answered in envelopes:
+                text = parse_reply_text(replace(envelopes[answered], response=decompress(data)))
         texts.append((piece, text))
         if (size := size + len(text)) >= exchanges.BATCH_BYTES:
             break

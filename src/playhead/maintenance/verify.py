@@ -1,8 +1,7 @@
 """Walk the hash chain, and say where the store is not as it was written."""
 
 from collections import Counter
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -120,8 +119,9 @@ class _ChainChecker:
         while self._seq < last:
             with self._database.reading() as connection:
                 places = chain.read_rows(connection, self._seq + 1, last, _BATCH)
+                problems = self._find_problems(connection, [place for place in places if not place.reason])
                 for place in places:
-                    self._visit(connection, place)
+                    self._visit(connection, place, problems.get(place.seq))
             if not places:
                 self._skip_to(last)
             if progress:
@@ -143,7 +143,7 @@ class _ChainChecker:
             message = "The head given is not in the chain: it was rewritten up to here, or this is another store."
             self._add(("rewritten", message), kept.seq)
 
-    def _visit(self, connection: Connection, place: chain.ChainRow) -> None:
+    def _visit(self, connection: Connection, place: chain.ChainRow, problem: Problem | None) -> None:
         self._skip_to(place.seq - 1)
         computed = {chain.extend_with_row(value, place) for value in self._values}
         is_linked = not computed or place.chain in computed
@@ -156,11 +156,9 @@ class _ChainChecker:
             self.erased[place.reason] += 1
             return
         self.records += 1
-        problems = list(self._find_problems(connection, place)) if is_linked else []
         # An exchange that was erased since the walk read it has lost its bodies, which is no fault.
-        if problems and exchanges.list_numbers(connection, place.seq, place.seq):
-            for problem in problems:
-                self._add(problem, place.seq, place.id)
+        if problem and is_linked and exchanges.list_numbers(connection, place.seq, place.seq):
+            self._add(problem, place.seq, place.id)
 
     def _skip_to(self, seq: int) -> None:
         if seq > self._seq:
@@ -178,32 +176,50 @@ class _ChainChecker:
         else:
             self.more_faults += 1
 
-    def _find_problems(self, connection: Connection, row: chain.ChainRow) -> Iterator[Problem]:
-        """Check one exchange: its bodies against their hashes, its snapshot, and its row in the index."""
-        try:
-            piece_at = partial(self._reader.read_piece, connection)
-            exchange = exchanges.assemble(row, piece_at, partial(self._reader.read_request, connection))
-        except (exchanges.Damaged, MissingObject):
-            yield "changed", "The request or the response is missing, or is not the one that was stored."
-            return
-        if (indexed := records.read_row(connection, row.seq)) is None:
-            yield "hidden", f"The row in the index is gone, so lists leave it out. {_REINDEX}"
-        elif not steps.read_nodes(connection, [row.seq]):
-            yield "index", f"The index has lost the call's place in its thread. {_REINDEX}"
-        elif exchange.snapshot and self._snapshots.get(exchange.snapshot) is None:
-            yield "snapshot", f"The prices and evaluators in snapshots/{exchange.snapshot}.json are missing or edited."
-        else:
-            yield from self._compare_with_index(exchange, indexed)
+    def _find_problems(self, connection: Connection, rows: Sequence[chain.ChainRow]) -> dict[int, Problem | None]:
+        """Check each exchange: its bodies against their hashes, its snapshot, and its row in the index."""
+        if not rows:
+            return {}
+        indexed = records.read_rows(connection, rows[0].seq, rows[-1].seq)
+        linked = {node.number for node in steps.read_nodes(connection, indexed)}
+        problems: dict[int, Problem | None] = {}
+        sound: dict[int, Exchange] = {}
+        size = 0
+        for row in rows:
+            seq = row.seq
+            try:
+                exchange = exchanges.assemble_next(connection, row, self._reader)
+            except (exchanges.Damaged, MissingObject):
+                problems[seq] = "changed", "The request or the response is missing, or is not the one that was stored."
+                continue
+            if seq not in indexed:
+                problems[seq] = "hidden", f"The row in the index is gone, so lists leave it out. {_REINDEX}"
+            elif seq not in linked:
+                problems[seq] = "index", f"The index has lost the call's place in its thread. {_REINDEX}"
+            elif (id := exchange.snapshot) and self._snapshots.get(id) is None:
+                problems[seq] = "snapshot", f"The prices and evaluators in snapshots/{id}.json are missing or edited."
+            else:
+                sound[seq] = exchange
+                if (size := size + len(exchange.request) + len(exchange.response)) >= exchanges.BATCH_BYTES:
+                    problems |= self._compare_with_index(sound, indexed)
+                    sound, size = {}, 0
+        return problems | self._compare_with_index(sound, indexed)
 
-    def _compare_with_index(self, exchange: Exchange, indexed: tuple[Any, ...]) -> Iterator[Problem]:
-        if (derived := derive([exchange], self._snapshots)[0].row) == indexed:
-            return
-        due, found = _flatten_row(derived), _flatten_row(indexed)
-        if names := [name for name in due if found.get(name) != due[name]]:
-            # Reindexing keeps a record's price row, so it cannot mend one.
-            is_repriced = "cost.usd" in found and "cost.price_row" in names
-            advice = "Its price row is not its snapshot's." if is_repriced else _REINDEX
-            yield "index", f"The index disagrees with the stored call on {', '.join(names[:6])}. {advice}"
+    def _compare_with_index(
+        self, batch: Mapping[int, Exchange], indexed: Mapping[int, tuple[Any, ...]]
+    ) -> dict[int, Problem | None]:
+        entries = zip(batch, derive(list(batch.values()), self._snapshots, rows_only=True), strict=True)
+        return {seq: _compare_rows(entry.row, indexed[seq]) for seq, entry in entries if entry.row != indexed[seq]}
+
+
+def _compare_rows(derived: tuple[Any, ...], indexed: tuple[Any, ...]) -> Problem | None:
+    due, found = _flatten_row(derived), _flatten_row(indexed)
+    if not (names := [name for name in due if found.get(name) != due[name]]):
+        return None
+    # Reindexing keeps a record's price row, so it cannot mend one.
+    is_repriced = "cost.usd" in found and "cost.price_row" in names
+    advice = "Its price row is not its snapshot's." if is_repriced else _REINDEX
+    return "index", f"The index disagrees with the stored call on {', '.join(names[:6])}. {advice}"
 
 
 def _flatten_row(row: tuple[Any, ...]) -> dict[str, Any]:

@@ -55,13 +55,15 @@ def derive(
     snapshots: Snapshots,
     *,
     slow_scores: bool = True,
+    rows_only: bool = False,
     pinned: Mapping[str, Cost | None] = _NONE,
     before: Mapping[str, Record | None] = _NONE,
 ) -> list[IndexEntry]:
     """Derive each exchange's entry in the index.
 
     It raises only for lack of memory, since the bytes are worth keeping even when parsing them meets a bug. `pinned`
-    has the price rows to keep, by id. `before` has the records as they were, for a reindex.
+    has the price rows to keep, by id. `before` has the records as they were, for a reindex. With `rows_only`, the
+    entries have nothing for links, searches or attributes.
     """
 
     def derive_group(group: Sequence[Exchange]) -> list[IndexEntry]:
@@ -73,6 +75,11 @@ def derive(
             ]
             pairs = list(zip(group, all_parsed, strict=True))
             all_scored = [_add_scores(each, parsed, snapshots, slow_scores) for each, parsed in pairs]
+            if rows_only:
+                return [
+                    IndexEntry(make_row(record, each.origin.replay_key), record.tags)
+                    for each, (record, _) in zip(group, all_scored, strict=True)
+                ]
             all_clues = list(map(read_clues, all_parsed, group))
             return list(map(_make_entry, group, all_parsed, all_scored, all_clues))
         except MemoryError:
@@ -147,7 +154,7 @@ def _add_note(record: Record, note: str) -> Record:
 def _make_entry(exchange: Exchange, parsed: ParsedCall, scored: _Scored, clues: Clues) -> IndexEntry:
     record, awaited = scored
     row = make_row(record, exchange.origin.replay_key)
-    text = extract_reply_text(exchange, parsed)
+    text = extract_reply_text(exchange, parsed.answer)
     return IndexEntry(
         row, record.tags, text, awaited, record.evaluation.scores, clues=clues, attributes=list_of(record)
     )

@@ -4,13 +4,12 @@ import logging
 from collections.abc import Iterator
 
 from playhead.db import attributes, exchanges, records, rollups, scores, state, steps
-from playhead.db.database import Connection, Database
+from playhead.db.bodies import CachingReader
+from playhead.db.database import Database
 from playhead.db.search_rebuild import rebuild_words
-from playhead.errors import RecordNotFound, StoreError
 from playhead.progress import Progress
-from playhead.record import Record
 from playhead.store import file_sync
-from playhead.store.derive import derive
+from playhead.store.derive import IndexEntry, derive
 from playhead.store.snapshots import Snapshots
 
 log = logging.getLogger("playhead")
@@ -59,16 +58,17 @@ def _rebuild(database: Database, progress: Progress | None) -> int:
 
 def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]:
     """Rebuild batch by batch. After each, yield its last sequence number and how many records it had."""
-    seq, snapshots = 0, Snapshots(database.settings.store_path)
+    seq, snapshots, reader = 0, Snapshots(database.settings.store_path), CachingReader()
     while seq < last:
         with database.reading() as connection:
-            batch, seq = exchanges.load_batch(connection, first := seq + 1, last, log.warning)
-            before = {exchange.id: _read_old_record(connection, number) for number, exchange in batch.items()}
-        entries = {
-            # Slow scores are queued once, when a call is first indexed.
-            number: derive([exchange], snapshots, slow_scores=before[exchange.id] is None, before=before)[0]
-            for number, exchange in batch.items()
-        }
+            batch, seq = exchanges.load_batch(connection, first := seq + 1, last, log.warning, reader)
+            before = {batch[number].id: record for number, record in records.read_undamaged(connection, batch)}
+        entries: dict[int, IndexEntry] = {}
+        # Slow scores are queued once, when a call is first indexed.
+        for is_missing in (False, True):
+            group = {number: each for number, each in batch.items() if (each.id not in before) == is_missing}
+            derived = derive(list(group.values()), snapshots, slow_scores=is_missing, before=before)
+            entries.update(zip(group, derived, strict=True))
         with database.writing() as connection, rollups.track_changes(connection, list(entries)):
             # One that was erased meanwhile must not come back.
             rows = {at: entries[at].row for at in exchanges.list_numbers(connection, first, seq) if at in entries}
@@ -78,11 +78,3 @@ def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]
             steps.renew(connection, {number: entries[number].clues for number in rows})
             scores.merge(connection, list(rows))
         yield seq, len(rows)
-
-
-def _read_old_record(connection: Connection, seq: int) -> Record | None:
-    """The record as it is indexed now, unless that is the damage to be mended."""
-    try:
-        return records.read_summary(connection, seq)
-    except (StoreError, RecordNotFound):
-        return None

@@ -74,11 +74,13 @@ def read_together(exchanges: Sequence[Exchange]) -> list[ParsedCall]:
     """Read several exchanges, without `timing.chunks`. Doing each step for all of them at once is quicker."""
     # An Azure deployment may be named in the base URL.
     requests = [read_request(APIS[each.api], each.base_url + each.path, each.request) for each in exchanges]
-    answers = [
-        _NO_ANSWER if each.status is None else APIS[each.api].read_response(each.response, each.status)
-        for each in exchanges
-    ]
-    return list(map(_build_record, exchanges, requests, answers))
+    return list(map(_build_record, exchanges, requests, list(map(read_answer, exchanges))))
+
+
+def read_answer(exchange: Exchange) -> Answer:
+    """What the reply's body says."""
+    status = exchange.status
+    return _NO_ANSWER if status is None else APIS[exchange.api].read_response(exchange.response, status)
 
 
 def _build_record(exchange: Exchange, request: ParsedRequest, answer: Answer) -> ParsedCall:

@@ -134,7 +134,8 @@ class ScenarioSlices:
             question = parsed.conversation.last_question.strip()
             # Retrieved documents often come before the question, in the same message.
             texts = [question.rpartition("\n")[2], extract_request_text(exchange.request)]
-            words = [term for text in (*texts, extract_reply_text(exchange, parsed)) for term in list_text_terms(text)]
+            reply = extract_reply_text(exchange, parsed.answer)
+            words = [term for text in (*texts, reply) for term in list_text_terms(text)]
             return list(dict.fromkeys([*list_label_terms(parsed.record), *words]))
         return []
 

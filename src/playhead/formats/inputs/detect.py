@@ -5,11 +5,11 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain, islice, pairwise
+from itertools import chain, count, islice, pairwise, repeat
 
 from playhead.formats.entries import Entry, Skipped, Unreadable
 from playhead.formats.inputs.files import InputFile
-from playhead.formats.inputs.json_values import read_har_heading, read_har_values, read_json_values
+from playhead.formats.inputs.json_values import read_har_heading, read_har_values, read_json_line, read_json_values
 from playhead.formats.inputs.limits import LARGEST_MB, TOO_LARGE, meter_stream, read_whole
 from playhead.wire.json_values import parse
 
@@ -30,9 +30,11 @@ def read_values(file: InputFile) -> Iterator[Entry | Skipped]:
         head = list(_take_first(lines))
         filled = [line for line in head if not line.isspace()]
         opening = filled[0].lstrip()[:1] if filled else ""
-        if _are_json_lines(filled):
-            for number, line in enumerate(chain(head, lines), 1):
-                yield from read_json_values(line, file.name, number)
+        if _are_json_lines(filled) or (len(head) == 1 and opening == "{"):
+            # A line may be large, so nothing here keeps one that has been read.
+            filled.clear()
+            lines = chain((head.pop(0) for _ in range(len(head))), lines)
+            yield from chain.from_iterable(map(read_json_line, lines, repeat(file.name), count(1)))
         elif opening in ("{", "[") or "{" in map(str.rstrip, filled):
             yield from read_json_values("".join(head) + read_whole(text), file.name)
         elif any(map(_CASSETTE_KEY.match, filled)):
@@ -42,18 +44,21 @@ def read_values(file: InputFile) -> Iterator[Entry | Skipped]:
 
 
 def _split_lines(text: io.TextIOWrapper) -> Iterator[str]:
-    for line in iter(partial(text.readline, LARGEST_MB << 20), ""):
-        if len(line) == LARGEST_MB << 20:
-            raise Unreadable(TOO_LARGE)
-        yield line
+    return map(_check_length, iter(partial(text.readline, LARGEST_MB << 20), ""))
+
+
+def _check_length(line: str) -> str:
+    if len(line) == LARGEST_MB << 20:
+        raise Unreadable(TOO_LARGE)
+    return line
 
 
 def _take_first(lines: Iterable[str]) -> Iterator[str]:
     """Enough lines to tell the syntax by, however long they are."""
     size = 0
-    for count, line in enumerate(islice(lines, _LINES_SAMPLED)):
+    for index, line in enumerate(islice(lines, _LINES_SAMPLED)):
         yield line
-        if (size := size + len(line)) > 1 << 20 and count > 2:
+        if (size := size + len(line)) > 1 << 20 and index > 2:
             return
 
 

@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import IO, Any
+
+import msgspec
 
 from playhead.formats.entries import Entry, Skipped, Steps, Unreadable
 from playhead.formats.inputs.limits import LARGEST_MB, TOO_LARGE, read_whole
@@ -17,6 +19,7 @@ CUT_SHORT = "its JSON is cut short"
 # A mark of byte order is left in the middle of a file when files are joined.
 _GAP = re.compile("[ \t\r\n,:\ufeff\x1e]*")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 _ENTRIES = re.compile(r'"entries"\s*:\s*\[')
 _BLOCK = 1 << 20
@@ -28,6 +31,14 @@ def find_stray_byte(text: str, start: int = 0, end: int | None = None) -> int | 
     """Where the first byte stands that could not be decoded."""
     found = None if text.isascii() else _STRAY_BYTE.search(text, start, len(text) if end is None else end)
     return found.start() if found else None
+
+
+def read_json_line(text: str, file: str, line: int) -> Iterable[Entry | Skipped]:
+    """Read one line. It is nearly always one object in strict JSON, whose text then need not be kept."""
+    try:
+        return [Entry(_decode_object(text), file, lambda _: line)]
+    except (ValueError, RecursionError):
+        return read_json_values(text, file, line)
 
 
 def read_json_values(text: str, file: str, first_line: int = 1) -> Iterator[Entry | Skipped]:
