@@ -2,6 +2,8 @@ import json
 import os
 import subprocess
 import sys
+import urllib.request
+from collections import Counter
 
 import openai
 import pytest
@@ -15,6 +17,23 @@ from support.shared import ROOT, needs
 @pytest.fixture
 def url():
     return needs(os.environ.get("PLAYHEAD_TEST_LLAMA_URL"), "a llama.cpp server in PLAYHEAD_TEST_LLAMA_URL")
+
+
+@pytest.fixture
+def seeded_url(url, provider):
+    """The same model, whose answers to one request still vary, but in the same order in every run."""
+    asked = Counter()
+
+    def answer(request):
+        messages = json.dumps(request.json["messages"])
+        asked[messages] += 1
+        body = json.dumps(request.json | {"seed": asked[messages]}).encode()
+        seeded = urllib.request.Request(f"{url}/chat/completions", body, {"content-type": "application/json"})
+        with urllib.request.urlopen(seeded) as reply:
+            request.reply(reply.read())
+
+    provider.answer = answer
+    return f"{provider.url}/v1"
 
 
 def test_an_unmodified_program_is_recorded_and_replayed_against_a_real_model(project, url):
@@ -55,9 +74,11 @@ def test_a_route_fails_over_to_a_real_model_through_another_api(project, provide
     assert [attempt["status"] for attempt in record["execution"]["attempts"]] == [503, 200]
 
 
-def test_explain_finds_a_harmful_line_among_harmless_ones_and_only_noise_before_it(url, tmp_path):
+def test_explain_finds_a_harmful_line_among_harmless_ones_and_only_noise_before_it(seeded_url, tmp_path):
     script = ROOT / "examples/find_the_cause/find_the_cause.py"
-    ran = subprocess.run([sys.executable, script, url, "shop"], capture_output=True, encoding="utf-8", check=False)
+    ran = subprocess.run(
+        [sys.executable, script, seeded_url, "shop"], capture_output=True, encoding="utf-8", check=False
+    )
     assert ran.returncode == 0, ran.stderr
     with playhead.open_store(tmp_path / "shop/playhead.toml") as store:
         edited, unchanged = playhead.findings(store=store)
@@ -66,9 +87,11 @@ def test_explain_finds_a_harmful_line_among_harmless_ones_and_only_noise_before_
     assert [cause.lines for cause in edited.causes] == [(harmful,)], ran.stdout
 
 
-def test_explain_quotes_a_stale_note_among_harmless_ones(url, tmp_path):
+def test_explain_quotes_a_stale_note_among_harmless_ones(seeded_url, tmp_path):
     script = ROOT / "examples/find_the_cause/find_stale_note.py"
-    ran = subprocess.run([sys.executable, script, url, "shop"], capture_output=True, encoding="utf-8", check=False)
+    ran = subprocess.run(
+        [sys.executable, script, seeded_url, "shop"], capture_output=True, encoding="utf-8", check=False
+    )
     assert ran.returncode == 0, ran.stderr
     with playhead.open_store(tmp_path / "shop/playhead.toml") as store:
         (finding,) = playhead.findings(store=store)

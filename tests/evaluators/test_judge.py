@@ -69,5 +69,5 @@ def test_a_real_model_gives_a_verdict():
     url = needs(os.environ.get("PLAYHEAD_TEST_LLAMA_URL"), "a llama.cpp server in PLAYHEAD_TEST_LLAMA_URL")
     _, body = judge_request(JUDGE, read_exchange(exchange("Say hello", "Bonjour")))
     with openai.OpenAI(base_url=url, api_key="none") as client:
-        reply = client.chat.completions.create(**body | {"max_completion_tokens": 60})
+        reply = client.chat.completions.create(**body | {"max_completion_tokens": 60, "seed": 1})
     assert verdict(reply.choices[0].message.content).score is not None

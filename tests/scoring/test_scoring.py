@@ -308,7 +308,7 @@ def test_a_real_model_judges_a_call(project, judge):
 
     def ask_briefly(request):
         """So small a model can run on to the judge's limit, which takes it minutes."""
-        body = json.dumps(request.json | {"max_tokens": 60}).encode()
+        body = json.dumps(request.json | {"max_tokens": 60, "seed": 1}).encode()
         asked = urllib.request.Request(f"{url}/chat/completions", body, {"content-type": "application/json"})
         with urllib.request.urlopen(asked) as reply:
             request.reply(reply.read())
