@@ -2,9 +2,11 @@
 
 import http.client
 import json
+import os
 import shutil
 import socket
 import ssl
+import subprocess
 import sys
 import urllib.request
 
@@ -183,6 +185,36 @@ def test_run_names_the_hosts_that_it_did_not_record(project, provider):
     assert "did NOT record 1 request" in done.stderr
     assert f"{provider.url}/other (1)" in done.stderr
     assert "secret" not in done.stderr
+
+
+PASSES_ON = """
+import importlib.machinery, importlib.util, os, sys
+print("tracer")
+others = [each for each in sys.path if each != os.path.dirname(__file__)]
+if spec := importlib.machinery.PathFinder.find_spec("sitecustomize", others):
+    spec.loader.exec_module(importlib.util.module_from_spec(spec))
+"""
+
+
+def test_a_programs_own_path_and_start_up_files_work_as_they_did(project, monkeypatch):
+    project.write("tracer/sitecustomize.py", PASSES_ON)
+    project.write("own/sitecustomize.py", "print('own')")
+    project.write("beside.py", "import sys; print(len(sys._playhead_guards))")
+    monkeypatch.setenv("PYTHONPATH", f"{os.pathsep}own")
+    with playhead.recording():
+        environment = os.environ | {"PYTHONPATH": f"tracer{os.pathsep}{os.environ['PYTHONPATH']}"}
+        done = subprocess.run([sys.executable, "-P", "-c", "import beside"], env=environment, capture_output=True)
+    assert (done.stdout.split(), done.stderr) == ([b"tracer", b"own", b"1"], b"")
+
+
+def test_a_mock_that_node_preloads_still_answers(project, fixtures, provider, monkeypatch):
+    node = needs(shutil.which("node"), "node")
+    project.write("mock.cjs", "globalThis.fetch = async (url) => new Response(url)")
+    monkeypatch.setenv("NODE_OPTIONS", "--require ./mock.cjs")
+    url = f"{provider.url}/v1/chat/completions"
+    program = f"fetch('{url}', {{method: 'POST'}}).then((reply) => reply.text()).then(console.log)"
+    with playhead.recording(playback=fixtures):
+        assert subprocess.check_output([node, "-e", program], text=True).strip() == url
 
 
 @pytest.mark.slow

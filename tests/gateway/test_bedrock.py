@@ -284,16 +284,32 @@ def test_the_pytest_plugin_records_boto3_and_plays_it_back(project, provider, be
         f"""
 import boto3, pytest
 
+made_at_import = boto3.Session().client("bedrock-runtime")
+
 @pytest.mark.playhead
-def test_hello():
-    client = boto3.client("bedrock-runtime", "eu-west-1")
+@pytest.mark.parametrize("is_new", [False, True])
+def test_hello(is_new):
+    client = boto3.client("bedrock-runtime", "eu-west-1") if is_new else made_at_import
     assert "127.0.0.1" in client.meta.endpoint_url
     assert client.converse(**{ASK})["stopReason"] == "end_turn"
 """,
     )
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
     for mode in ("record", "playback"):
         done = subprocess.run([sys.executable, "-m", "pytest", f"--playhead={mode}"], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
-        for name in VARIABLES:
+        for name in [*VARIABLES, "AWS_DEFAULT_REGION"]:
             monkeypatch.delenv(name, raising=False)
-    assert len(provider.requests) == 1
+    assert len(provider.requests) == 2
+
+
+@pytest.mark.slow
+def test_the_summary_the_record_and_a_replay_say_why_a_call_was_not_signed(project, bedrock, monkeypatch):
+    sign_out(monkeypatch)
+    program = f"import boto3; boto3.client('bedrock-runtime', 'eu-west-1', **{STRANGER}).converse(**{ASK})"
+    summary = project.spawn("run", "--", sys.executable, "-c", program).stderr.partition("Playhead recorded")[2]
+    assert f"403 for POST /to/bedrock/model/{NOVA}/converse (1). Playhead must sign each call again" in summary
+    project.cli("replay", "last")
+    [replay], [call] = project.ls("is:replay"), project.ls("is:call")
+    assert "found no AWS credentials" in replay["error_message"]
+    assert "must sign each call again" in call["error_message"]

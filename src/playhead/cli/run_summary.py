@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from playhead.text import counted
+from playhead.text import counted, one_line
 
 if TYPE_CHECKING:
     from playhead.server.run import DirectHost, ErrorReply, RunResult
@@ -80,9 +80,8 @@ def _list(items: list[str]) -> list[str]:
 
 
 def _describe_error(error: "ErrorReply") -> str:
-    advice = _ADVICE.get(
-        error.status, "The provider failed; try again." if error.status >= 500 else "Its reply says why."
-    )
+    otherwise = "The provider failed; try again." if error.status >= 500 else "Its reply says why."
+    advice = one_line(error.reason) if error.reason else _ADVICE.get(error.status, otherwise)
     return f"{error.status} for {error.method} {error.path} ({error.count:,}). {advice}"
 
 

@@ -20,6 +20,7 @@ from playhead.pytest_plugin.per_test import (
     is_marked,
     options_of,
 )
+from playhead.pytest_plugin.sources import find_recorded_providers
 from playhead.pytest_plugin.summary import FixtureUsage
 from playhead.server.guard import Guard
 from playhead.settings import Settings
@@ -49,6 +50,8 @@ class SessionHooks:
         """The playbacks that had a part in the current test."""
         self._reports: list[pytest.TestReport] = []
         self._guard = Guard(settings, self._port.url, offline=mode == "playback")
+        self._suite_providers = find_recorded_providers(config) if mode == "playback" else set()
+        """A client that is made at import, or by a pytest fixture of wide scope, may serve any test."""
         self._bypasses_reported = 0
         self._live_hosts: list[str] = []
         config.add_cleanup(self._guard.close)
@@ -197,7 +200,7 @@ class SessionHooks:
     def _point_at_gateway(self) -> contextlib.AbstractContextManager[None]:
         """Point the SDKs at the gateway. A variable that the suite changes meanwhile keeps the suite's value."""
         url = self._port.url
-        providers = self._port.player.index.providers if self._port.player else ()
+        providers = self._port.player.index.providers if self._port.player else self._suite_providers
         return variables_set(
             pointed_at(url) | (stand_ins(url, providers) if self._mode == "playback" else {}), keep_changes=True
         )

@@ -1,10 +1,12 @@
-"""Tell from a suite's sources, before any is imported, whether it uses the mark."""
+"""Tell from a suite's files, before any is imported, whether it uses the mark, and which providers it plays back."""
 
 import ast
+import contextlib
 import fnmatch
 import glob
 import itertools
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,15 +15,34 @@ import pytest
 # Every suite pays for this look. One whose first mark lies further on is found when its tests are collected.
 _MOST_ENTRIES = 5000
 _MOST_BYTES = 1_000_000
+_FIXTURE_HEAD_BYTES = 8192
+_ADDRESS = re.compile(rb'"api":\s*"([\w-]+)",\s*"provider":\s*"([\w.-]+)"')
 
 
 def uses_mark(config: pytest.Config) -> bool:
     patterns = ["conftest.py", *config.getini("python_files")]
-    skipped = [*config.getini("norecursedirs"), "__pycache__", "site-packages"]
     roots = _find_roots(config)
-    entries = itertools.chain.from_iterable(_walk(root, skipped) for root in roots)
-    found = (path for path in itertools.islice(entries, _MOST_ENTRIES) if _matches(path, patterns))
+    found = (path for path in _list_entries(config, roots, ".py") if _matches(path, patterns))
     return any(map(_has_mark, itertools.chain((root for root in roots if root.endswith(".py")), found)))
+
+
+def find_recorded_providers(config: pytest.Config) -> set[str]:
+    """The providers of the suite's fixtures and the families of their APIs, from the start of each file."""
+    from playhead.wire import APIS
+
+    roots = {os.path.dirname(root) if root.endswith(".py") else root for root in _find_roots(config)}  # noqa: PTH120
+    providers = set()
+    for path in _list_entries(config, sorted(roots), ".json"):
+        with contextlib.suppress(OSError), Path(path).open("rb") as file:
+            if (found := _ADDRESS.search(file.read(_FIXTURE_HEAD_BYTES))) and (api := APIS.get(found[1].decode())):
+                providers |= {found[2].decode(), api.family}
+    return providers
+
+
+def _list_entries(config: pytest.Config, roots: list[str], ending: str) -> Iterator[str]:
+    skipped = [*config.getini("norecursedirs"), "__pycache__", "site-packages"]
+    entries = itertools.chain.from_iterable(_walk(root, skipped, ending) for root in roots)
+    return itertools.islice(entries, _MOST_ENTRIES)
 
 
 def _find_roots(config: pytest.Config) -> list[str]:
@@ -33,11 +54,11 @@ def _find_roots(config: pytest.Config) -> list[str]:
     return named or [str(here)]
 
 
-def _walk(root: str, skipped: list[str]) -> Iterator[str]:
+def _walk(root: str, skipped: list[str], ending: str) -> Iterator[str]:
     for folder, folders, files in os.walk(root):
         folders[:] = [] if "pyvenv.cfg" in files else [name for name in folders if not _matches(name, skipped)]
         yield folder
-        yield from (f"{folder}{os.sep}{name}" for name in files if name.endswith(".py"))
+        yield from (f"{folder}{os.sep}{name}" for name in files if name.endswith(ending))
 
 
 def _matches(path: str, patterns: list[str]) -> bool:

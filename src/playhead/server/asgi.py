@@ -12,6 +12,7 @@ from playhead.gateway.call import Received
 from playhead.gateway.content_encoding import too_large
 from playhead.gateway.headers import GATEWAY_HEADER
 from playhead.server.connection import STATE_KEY, ClientConnection
+from playhead.wire.apis.base import WireApi
 
 PASS_HEADER = "x-playhead-site"
 """Carries the password that the gateway gives to the site in the indexer's process."""
@@ -21,6 +22,9 @@ Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Message, Receive, Send], Awaitable[None]]
+
+REFUSAL_KEY = "playhead.refusal"
+"""Where a request's scope holds the reason for an error that Playhead gave itself."""
 
 
 class HttpCaller(Caller):
@@ -88,6 +92,10 @@ class HttpCaller(Caller):
     async def answer(self, value: object, headers: Headers = ()) -> None:
         """Reply with JSON, as the gateway itself."""
         await self.reply(200, "application/json", msgspec.json.encode(value), (*headers, (GATEWAY_HEADER, "1")))
+
+    async def refuse(self, refusal: CallRefused, api: WireApi, headers: Headers = ()) -> None:
+        self._scope[REFUSAL_KEY] = str(refusal)
+        await super().refuse(refusal, api, headers)
 
     async def whole(self, status: int, headers: Headers, body: bytes) -> None:
         self._connection.body_follows = self.method != "HEAD"

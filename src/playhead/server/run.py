@@ -31,6 +31,8 @@ class ErrorReply(msgspec.Struct, frozen=True):
     status: int
     method: str
     path: str
+    reason: str | None
+    """Why Playhead gave the error, if it was not the provider's."""
     count: int
 
 

@@ -185,7 +185,8 @@ def _find_error(exchange: Exchange, answer: Answer, outcome: Outcome) -> ApiErro
             return ApiError(code=reason, message=f"The provider stopped before the end of its answer ({reason}).")
         if outcome == "error" and exchange.status is not None:
             return NOT_AN_ANSWER
-    return ApiError(code=said.code or code, message=said.message or message)
+    # A provider cannot know why Playhead had no credentials to send.
+    return ApiError(code=said.code or code, message=message if code == "no_credentials" else said.message or message)
 
 
 def _classify(exchange: Exchange, answer: Answer, outcome: Outcome) -> tuple[RetryClass | None, ReplayClass | None]:

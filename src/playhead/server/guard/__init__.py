@@ -74,11 +74,14 @@ class Guard:
     def variables(self) -> dict[str, str]:
         """The variables with which Python and Node load the hooks."""
         startup, preload = str(_FOLDER / "startup"), f'--require "{(_FOLDER / "hooks.cjs").as_posix()}"'
-        folders = [each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each not in ("", startup)]
+        # An empty entry stands for the working folder.
+        own = os.environ.get("PYTHONPATH")
+        folders = [each for each in own.split(os.pathsep) if each != startup] if own else []
         return {
             hooks.RULES_VARIABLE: msgspec.json.encode(self._rules).decode(),
             "PYTHONPATH": os.pathsep.join([startup, *folders]),
-            "NODE_OPTIONS": f"{os.environ.get('NODE_OPTIONS', '').replace(preload, '')} {preload}".strip(),
+            # The hooks come first, so that they lie below a mock or a tracer that the program preloads.
+            "NODE_OPTIONS": f"{preload} {os.environ.get('NODE_OPTIONS', '').replace(preload, '').strip()}".strip(),
         }
 
     @contextlib.contextmanager

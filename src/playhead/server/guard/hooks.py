@@ -86,7 +86,7 @@ def _report(rules: dict[str, Any], event: str, url: str) -> None:
             os.close(file)
 
 
-def _wrap(owner: Any, name: str) -> Callable[[Any], None]:
+def _wrap(owner: Any, name: str, *, is_async: bool = False) -> Callable[[Any], None]:
     """Replace a function with the decorated one, which gets the original as its first argument."""
 
     def replace(hook: Any) -> None:
@@ -96,7 +96,12 @@ def _wrap(owner: Any, name: str) -> Callable[[Any], None]:
         def hooked(*args: Any, **options: Any) -> Any:
             return hook(original, *args, **options)
 
-        setattr(owner, name, hooked)
+        # Mocks and tracers ask whether the function that they replace is asynchronous.
+        @functools.wraps(original)
+        async def awaited(*args: Any, **options: Any) -> Any:
+            return await hook(original, *args, **options)
+
+        setattr(owner, name, awaited if is_async else hooked)
 
     return replace
 
@@ -170,7 +175,7 @@ def _patch_http_client(client: Any) -> None:
 
 
 def _patch_aiohttp(client: Any) -> None:
-    @_wrap(client.ClientSession, "_request")
+    @_wrap(client.ClientSession, "_request", is_async=True)
     def _(send: Any, session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
         whole = url = str_or_url
         with contextlib.suppress(AttributeError, ValueError, TypeError):

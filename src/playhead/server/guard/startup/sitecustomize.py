@@ -10,8 +10,11 @@ def _start() -> None:
     from importlib.util import module_from_spec
 
     here = os.path.dirname(__file__)  # noqa: PTH120
+    # One in an earlier folder has run already, and has passed on to this one.
+    later = sys.path[sys.path.index(here) + 1 :] if here in sys.path else sys.path[:]
     sys.path[:] = [folder for folder in sys.path if folder != here]
-    for name, folders in (("hooks", [os.path.dirname(here)]), ("sitecustomize", sys.path)):  # noqa: PTH120
+    later = [folder for folder in later if folder != here]
+    for name, folders in (("hooks", [os.path.dirname(here)]), ("sitecustomize", later)):  # noqa: PTH120
         if (spec := PathFinder.find_spec(name, folders)) and spec.loader:
             module = module_from_spec(spec)
             if name == "sitecustomize":
