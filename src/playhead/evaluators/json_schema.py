@@ -24,6 +24,7 @@ _PLAIN_VALUES = ("const", "enum", "default", "examples", "dependentRequired")
 _LONGEST_MESSAGE = 160
 
 _deadline: ContextVar[float] = ContextVar("deadline")
+"""In processor time, so that a busy machine changes no score."""
 
 
 def check_schema(schema: dict[str, Any], where: str) -> None:
@@ -37,7 +38,7 @@ def check_schema(schema: dict[str, Any], where: str) -> None:
 def first_fault(value: Any, schema: Any, timeout_s: float) -> str | None:
     """Where and how `value` breaks `schema`, if it does. Raises TimeoutError, or others for an unusable schema."""
     validator = _build_validator(json.dumps(schema))
-    _deadline.set(time.monotonic() + timeout_s)
+    _deadline.set(time.thread_time() + timeout_s)
     if (error := next(validator.iter_errors(value), None)) is None:
         return None
     # A message starts with the value, which may be long, and ends with what is wrong.
@@ -103,7 +104,7 @@ def _with_deadline(keyword: _Keyword) -> _Keyword:
 
 
 def _time_left() -> float:
-    if (left := _deadline.get() - time.monotonic()) <= 0:
+    if (left := _deadline.get() - time.thread_time()) <= 0:
         raise TimeoutError
     return left
 

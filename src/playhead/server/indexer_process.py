@@ -12,12 +12,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from playhead.errors import flag_style, set_process_style
+from playhead.server.priority import StarvationWatch
 from playhead.server.process import become_child
 from playhead.settings import Settings
 from playhead.settings.watch import Adjust, Watcher
+from playhead.store.folder import spool_folder
 
 log = logging.getLogger("playhead")
 
+_CHECK_S = 0.25
 _RESTART_DELAY_S = 2
 _LAST_WORK_S = 10
 # Ctrl-C reaches the child too, which must outlast the gateway's last calls.
@@ -75,7 +78,9 @@ def _keep_running(watcher: Watcher, site: SiteAddress | None, adjust: Adjust | N
             assert child.stdin
             with contextlib.suppress(OSError):  # It has ended already.
                 pickle.dump((settings, site, adjust), child.stdin)
-            while child.poll() is None and not stop.wait(0.5):
+            starvation = StarvationWatch(child.pid, spool_folder(settings))
+            while child.poll() is None and not stop.wait(_CHECK_S):
+                starvation.check()
                 watcher.current()  # Or a good edit would be missed, if a broken one followed it.
             try:
                 child.communicate(timeout=_LAST_WORK_S)
@@ -110,4 +115,7 @@ def main() -> None:
             publish_spool(store.settings, stop)
         else:
             # The gateway of one program is gone too soon to prune or to watch.
-            work(store, stop, adjust=adjust, upkeep=site is not None)
+            upkeep = site is not None
+            # Other machines wait for whoever writes to a shared store.
+            is_shared = bool(settings.store.database or settings.store.blobs)
+            work(store, stop, adjust=adjust, upkeep=upkeep, in_idle_time=upkeep and not is_shared)

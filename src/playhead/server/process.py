@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 
+from playhead.server.priority import set_idle
 from playhead.telemetry.logs import start_logging
 
 
@@ -48,6 +49,7 @@ def become_child() -> threading.Event:
 
     def await_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
+        set_idle(os.getpid(), is_idle=False)  # Nobody watches its last work.
         stop.set()
 
     threading.Thread(target=await_parent, daemon=True).start()

@@ -8,6 +8,7 @@ from playhead.alerts.loop import watch_alerts
 from playhead.errors import log_faults
 from playhead.maintenance.schedule import prune_on_schedule
 from playhead.scoring.background import keep_scoring
+from playhead.server.priority import use_idle_time
 from playhead.server.process import collect_garbage_rarely, give_back_memory
 from playhead.settings import Settings
 from playhead.settings.watch import Adjust
@@ -61,9 +62,13 @@ def work(
     *,
     adjust: Adjust | None = None,
     upkeep: bool = True,
+    in_idle_time: bool = False,
     also: Sequence[BackgroundJob] = (),
 ) -> None:
-    """Index this machine's spool, which gets the judges' own calls too, and score, until `stop` is set."""
+    """Index this machine's spool, which gets the judges' own calls too, and score, until `stop` is set.
+
+    Indexing `in_idle_time` needs a `StarvationWatch` in another process.
+    """
     collect_garbage_rarely(every=100_000)  # More than a batch holds.
     end_process_when_hung()
     settings = store.settings
@@ -72,6 +77,8 @@ def work(
         threads.append(threading.Thread(target=job, args=(settings, stop), name=job.__name__, daemon=True))
     for thread in threads:
         thread.start()
+    if in_idle_time and not stop.is_set():
+        use_idle_time()
     _index_continuously(store, stop)
     for thread in threads:
         thread.join()
