@@ -58,6 +58,13 @@ def test_help_loads_nothing_heavy():
     assert {"aiohttp", "alembic", "fastapi", "rich", "sqlalchemy", "uvicorn"} & set(loaded.split()) == set()
 
 
+def test_listing_an_embedded_store_loads_only_what_it_needs(project):
+    command = [sys.executable, "-X", "importtime", "-m", "playhead", "ls"]
+    report = subprocess.run(command, cwd=project.path, capture_output=True, encoding="utf-8", check=True).stderr
+    assert "sqlalchemy" in report
+    assert not re.findall("postgresql|alembic|jinja2|numpy|genai_prices|fastapi", report)
+
+
 @pytest.mark.parametrize("arguments", [("show", "ffff"), ("show", "last", "--json"), ("ls", "outcome:fine")])
 def test_a_refusal_is_a_message_on_standard_error(project, arguments):
     done = project.cli(*arguments, expect=2)

@@ -1,5 +1,8 @@
 """The `playhead` command. Each subcommand imports what it needs when it runs, so that start-up stays quick."""
 
+import copy
+import gc
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -34,6 +37,8 @@ COMMANDS_BY_TASK = {
     "Run it in production": ("tokens", "alerts", "budgets", "prices", "worker"),
     "Look after the store": ("prune", "forget", "verify", "audit", "reindex", "migrate"),
 }
+_OBJECTS_AT_START, _OBJECTS_LATER = 250_000, 5_000
+"""How many new objects set off a search for garbage. Imports make many objects and no garbage."""
 
 
 class _CommandsByTask(Commands):
@@ -117,7 +122,28 @@ def _accept_global_options(
     """A flight recorder and debugger for LLM calls. Start with `playhead demo`."""
 
 
+def _narrow_app(name: str | None) -> typer.Typer:
+    """The application with only this command, since Typer builds every option of every command before it runs one."""
+    narrow = copy.copy(app)
+    narrow.registered_groups = [each for each in app.registered_groups if each.name == name]
+    narrow.registered_commands = [
+        each for each in app.registered_commands if each.callback and (each.name or each.callback.__name__) == name
+    ]
+    # The demo runs other commands.
+    return narrow if name != "demo" and (narrow.registered_commands or narrow.registered_groups) else app
+
+
+def _end_start_up(*_: object) -> None:
+    if gc.get_threshold()[0] == _OBJECTS_AT_START:
+        gc.set_threshold(_OBJECTS_LATER)
+
+
 def main() -> None:
     """Run the command that the process was given."""
-    # On Windows, Typer would take a filter such as `gpt*` for a pattern of file names.
-    app(prog_name="playhead", windows_expand_args=False)
+    gc.set_threshold(_OBJECTS_AT_START)
+    gc.callbacks.append(_end_start_up)
+    try:
+        # On Windows, Typer would take a filter such as `gpt*` for a pattern of file names.
+        _narrow_app(next(iter(sys.argv[1:]), None))(prog_name="playhead", windows_expand_args=False)
+    finally:
+        gc.freeze()  # Python would otherwise search every module for garbage as it exits.

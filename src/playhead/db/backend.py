@@ -68,6 +68,9 @@ class Backend(Protocol):
 
 def create_tables(connection: Connection) -> None:
     """Create what the migrations would, without the time that loading Alembic takes."""
+    for index in (index for table in metadata.tables.values() for index in table.indexes):
+        if (condition := index.dialect_options["sqlite"]["where"]) is not None:
+            index.dialect_options[connection.dialect.name]["where"] = condition
     metadata.create_all(connection, checkfirst=False)
     search.create(connection)
     # A random start tells this store from another that once had its place.

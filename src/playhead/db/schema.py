@@ -32,7 +32,8 @@ _Text = Text().with_variant(Text(collation="C"), "postgresql")
 
 
 def _index_where(name: str, condition: ColumnElement[bool], *columns: Column[Any]) -> None:
-    Index(name, *columns, sqlite_where=condition, postgresql_where=condition)
+    """A partial index. `create_tables` gives PostgreSQL its condition, since naming that dialect would load it."""
+    Index(name, *columns, sqlite_where=condition)
 
 
 exchanges = Table(
