@@ -1,11 +1,14 @@
 """A request and its answer, drawn as the conversation that they are."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
+from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
 from rich.text import Text as Line
 
 from playhead.conversation import (
@@ -28,6 +31,7 @@ _FIRST_MESSAGES, _LAST_MESSAGES = 2, 8
 _HISTORY_LINES = 12
 _ANSWER_LINES = 80
 _CHARACTERS_A_LINE = 100
+_LONG_TEXT = 2000
 
 
 def conversation_view(conversation: Conversation, answer: Answer, *, full: bool) -> Iterator[RenderableType]:
@@ -58,9 +62,26 @@ class Indented:
         self._text = Line(safe(text).expandtabs(4), style) if isinstance(text, str) else text
         self._indent, self._bullet = Line("  " * depth + margin, "dim"), bullet
 
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Line]:
-        lines = self._text.wrap(console, max(options.max_width - len(self._indent), 1), tab_size=4)
-        for number, line in enumerate(lines):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Line | Segment]:
+        width = max(options.max_width - len(self._indent), 1)
+        if len(self._text) < _LONG_TEXT or self._text.spans or self._bullet:
+            yield from self._wrap(self._text, console, width)
+            return
+        # Rich takes seconds for each megabyte, so it is left only the lines whose characters differ in width.
+        row = re.compile(rf".{{0,{width - 1}}}\S(?!\S)\s*|.{{1,{width}}}")
+        style, end = console.get_style(self._text.style), Segment.line()
+        indent, blank = (
+            Segment(each, console.get_style("dim")) for each in (self._indent.plain, self._indent.plain.rstrip())
+        )
+        for line in self._text.plain.split("\n"):
+            if line.isascii() or all(cell_len(character) == 1 for character in set(line)):
+                for text in map(str.rstrip, row.findall(line) or [""]):
+                    yield from (indent, Segment(text, style), end) if text else (blank, end)
+            else:
+                yield from self._wrap(Line(line, style), console, width)
+
+    def _wrap(self, text: Line, console: Console, width: int) -> Iterator[Line]:
+        for number, line in enumerate(text.wrap(console, width, tab_size=4)):
             indented = Line.assemble(self._bullet if self._bullet and not number else self._indent, line)
             indented.rstrip()
             yield indented
