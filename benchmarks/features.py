@@ -38,7 +38,7 @@ CASES = {
         impact --set temperature=0 --check contains:Hello --sample 10 --max-calls 60;
         triage --check contains:Hello --explain --max-calls 300; test fixtures""",
     "empty store": "import {har}; import {export}",
-    "first call": "replay; explain --says Hello",
+    "first call": "replay; explain --check contains:policy",
     "python": """
         list(store.find(limit=100)); store.get('last').to_dict(); store.count('order'); store.stats();
         playhead.thread(); playhead.diff('{first}', '{last}'); playhead.triage(checks=['contains:Hello']);

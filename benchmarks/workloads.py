@@ -54,6 +54,13 @@ def rag(chance: random.Random, count: int, size: int = 111_000) -> Iterator[Call
         yield chat(number, [SYSTEM, {"role": "user", "content": question}])
 
 
+def rag_in_system(chance: random.Random, count: int) -> Iterator[Call]:
+    """The same, with the documents in the system prompt."""
+    for number in range(count):
+        system = {"role": "system", "content": f"{SYSTEM['content']}\n\nDocuments:\n{prose(chance, 111_000)}"}
+        yield chat(number, [system, {"role": "user", "content": f"Where is order {number}?"}])
+
+
 def huge(chance: random.Random, count: int) -> Iterator[Call]:
     """One call, with 12.5 kB for each of `count`."""
     return rag(chance, 1, count * 12_500)
@@ -89,6 +96,7 @@ def images(chance: random.Random, count: int) -> Iterator[Call]:
 WORKLOADS: dict[str, tuple[Callable[[random.Random, int], Iterator[Call]], int]] = {
     "chats": (chats, 5000),
     "rag": (rag, 400),
+    "rag-in-system": (rag_in_system, 400),
     "huge": (huge, 400),
     "agent": (agent, 200),
     "chain": (chain, 1000),

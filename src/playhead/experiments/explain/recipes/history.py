@@ -154,7 +154,8 @@ class RecipeHistory:
     """The calls around the subject, grouped by recipe. `own` is its recipe, and `against` that of a named record."""
 
     def __init__(self, store: Store, subject: Record, against: Record | None) -> None:
-        recipes = _read(store, subject, against)
+        self.reader = HistoryReader(store)
+        recipes = _read(store, self.reader, subject, against)
         self._is_fair = load_unbiased_test(store.database)
         own = next(recipe for recipe in recipes if recipe.record.id == subject.id)
         self.by_template = (
@@ -245,10 +246,9 @@ class RecipeHistory:
         return sections, fixed, recipe.held, _text(tools), _text(params), recipe.place
 
 
-def _read(store: Store, subject: Record, against: Record | None) -> list[Recipe]:
+def _read(store: Store, histories: HistoryReader, subject: Record, against: Record | None) -> list[Recipe]:
     template_of = cache(Registry(store.settings).by_hash)
     known: dict[str, Recipe] = {}
-    histories = HistoryReader(store)
 
     def read(record: Record) -> Recipe:
         if record.id not in known:

@@ -7,6 +7,7 @@ does not count. Calls are compared by the hashes of their *fragments*: sentences
 
 import re
 from array import array
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -33,6 +34,7 @@ _EDGE = 20
 """How many fragments at each end of a text may be a template's line with values in it."""
 _LONGEST_SHAPED = 300
 _ALIKE = 55
+_SHORT_TEXT = 2000
 
 _BREAKS = (". ", "! ", "? ", ": ", "。", "！", "？", "：")
 _TAG = re.compile(r"</?[A-Za-z][^<>\n]{0,200}>")
@@ -44,6 +46,7 @@ _INPUT = "input"
 Source = str
 """Where text comes from: "user", "assistant", or "tool" followed by a tool's name."""
 Fragments = Mapping[Source, Sequence[int]]
+"""The hashes of each source are sorted."""
 Held = frozenset[tuple[Source, int]]
 
 
@@ -64,7 +67,8 @@ def read_fragments(messages: Sequence[Message]) -> Fragments:
                 texts, source = _list_texts(part.text), message.role
             if texts:
                 text = "\n".join(texts)
-                fragments, questions = _hash_fragments(text, is_users=source == "user")
+                hash_text = _hash_short_text if len(text) <= _SHORT_TEXT else _hash_long_text
+                fragments, questions = hash_text(text, is_users=source == "user")
                 found[source] |= fragments
                 found[_INPUT] |= questions
                 history = hash((history, text))
@@ -98,7 +102,6 @@ def _split(text: str) -> list[str]:
     return list(filter(None, map(str.strip, _TAG.sub("\n\\g<0>\n", text).split("\n"))))
 
 
-@lru_cache(maxsize=64)
 def _hash_fragments(text: str, *, is_users: bool) -> tuple[set[int], set[int]]:
     """Hash a text's fragments and, apart from them, the user's questions. Those near an end also count by shape."""
     fragments = _split(text)
@@ -108,6 +111,11 @@ def _hash_fragments(text: str, *, is_users: bool) -> tuple[set[int], set[int]]:
     dated = {each for each, shape in shaped.items() if shape != each and VALUE.search(each)}
     shapes = {shape for each, shape in shaped.items() if not (is_users and each == fragments[-1])}
     return set(map(hash, {*fragments, *shapes} - asked - dated)), set(map(hash, asked))
+
+
+# Each call of a long conversation repeats all the earlier messages.
+_hash_short_text = lru_cache(maxsize=4096)(_hash_fragments)
+_hash_long_text = lru_cache(maxsize=64)(_hash_fragments)
 
 
 @lru_cache(maxsize=4096)
@@ -202,11 +210,14 @@ def _is_history(calls: Sequence[Fragments], first: int, last: int) -> bool:
     """Whether each of the next two calls also brought text that stayed as long, as a conversation's turns do."""
     for index in (first + 1, first + 2):
         new = set[int]().union(*calls[index].values()).difference(*calls[index - 1].values())
-        for call in calls[index + 1 : last + 1]:
-            new = new and set[int]().union(*map(new.intersection, call.values()))
-        if not new:
+        later = calls[index + 1 : last + 1][::-1]
+        if not any(all(_holds(call, item) for call in later) for item in new):
             return False
     return True
+
+
+def _holds(call: Fragments, item: int) -> bool:
+    return any((at := bisect_left(hashes, item)) < len(hashes) and hashes[at] == item for hashes in call.values())
 
 
 class _Text(NamedTuple):

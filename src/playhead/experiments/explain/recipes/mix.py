@@ -34,7 +34,6 @@ from playhead.prompts.request_edits import replace_system, rerender
 from playhead.prompts.template import PromptMessage, Template, parse_template
 from playhead.store.store import Store
 from playhead.text import short_id
-from playhead.threads.history import HistoryReader
 from playhead.wire import APIS
 from playhead.wire.editing import LocatedRequest, Remove, ReplaceText, SetTool, SetValue, locate_request
 from playhead.wire.json_values import Object, dump
@@ -143,7 +142,7 @@ class RecipeDiff:
         self.subject_is, self.other = subject_is, other
         self.notes: list[Note] = []
         self._store, self._force, self._own, self._theirs = store, force, history.own, theirs
-        self._histories = HistoryReader(store)
+        self._histories = history.reader
         self._exchange, _, missing = self._histories.load(store.exchange(history.own.record.id))
         if missing:
             self._note("history_missing", f"{missing} That part was not searched, so it is not ruled out.")

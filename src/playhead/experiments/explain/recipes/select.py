@@ -17,7 +17,6 @@ from playhead.settings.schema import RouteSettings
 from playhead.store.snapshots import Snapshots
 from playhead.store.store import Store
 from playhead.text import short_id
-from playhead.threads.history import load_history
 from playhead.wire import APIS
 from playhead.wire.json_values import Object, parse_object
 
@@ -129,7 +128,7 @@ def _find_later(store: Store, history: RecipeHistory) -> tuple[Recipe, str, list
     elif not later:
         text = "No later call shows a change to this application's prompt, tools or parameters."
         notes.append(Note("no_later_change", text))
-    today = as_of_today(base, load_history(store, base.record.id).exchange, template, store.settings)
+    today = as_of_today(base, history.reader.exchange(base.record.id), template, store.settings)
     name = f"the later traffic, such as {short_id(base.record.id)}" if later else "today's settings"
     return today, "today's prompt and settings" if template else name, notes
 
