@@ -1,8 +1,9 @@
-"""Time the reads of a small SQLite store and a large one, as commands, as pages and in process."""
+"""Time the reads of a small store and a large one, as commands, as pages and in process."""
 
 import argparse
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -13,9 +14,13 @@ from functools import partial
 from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
+from copies import multiply
+from links import as_runs
 from made_up import batches
+from msgspec.structs import replace
 
 import playhead
+from playhead.exchange import Labels
 
 MOST = 2
 PAGE = 21
@@ -42,26 +47,54 @@ FILTERS = {
 GROWING = """hurry, ware*, not:warehouse, not:cost>=0 outcome:ok, user:*da, scenario:billing cost<0.0002 outcome:ok"""
 """Filters that no index bounds. They are timed too, and left out of the verdict."""
 
-COMMANDS = (("show",), ("ls", "model:o3"), ("ls", "warehouse"), ("ls", "xylophone"), ("ls", "provider:none"))
+STATS = (
+    *(("", "model"), ("", "day"), ("zone:Asia/Tokyo", "day"), ("since:7d", "scenario"), ("prompt:support", "version")),
+    *(("session:s5", "model"), ("model:o3", "model"), ("latency>60s", "model")),
+)
+COMMANDS = (
+    ("show",),
+    ("stats",),
+    ("ls", "model:o3"),
+    ("ls", "warehouse"),
+    ("ls", "xylophone"),
+    ("ls", "provider:none"),
+)
 PAGES = (
     *("overview", "overview?range=24h", "overview?by=model&filter=scenario:support", "incidents", "rows"),
     *("filter/values?field=model", "filter/values?field=tag", "records/last/view", "records/last/related"),
+    *(f"overview?filter={each}" for each in ("user:robot", "tag:live", "latency>500ms", "outcome:ok", "warehouse")),
+    *(f"overview?filter={each}" for each in ("user:ada", "status:503", "latency>60s", "user:robot&range=7d")),
 )
 
 Read = tuple[str, Callable[[], object], bool]
 """A name, what to time, and whether it is held to the limit."""
 
 
-def fill(config: Path, count: int) -> None:
+def fill(config: Path, count: int, copies: int, database: str | None) -> None:
     if config.exists():
         return
     config.parent.mkdir(parents=True)
-    config.touch()
+    settings = f'[store]\ndatabase = "{make_schema(database, f"scale_{count}")}"\n' if database else ""
+    config.write_text(settings, encoding="utf-8")
     with playhead.open_store(config) as store:
-        for done, batch in enumerate(batches(store.settings, count, MONTH_S), 1):
+        for done, batch in enumerate(batches(store.settings, count // copies, MONTH_S), 1):
             store.indexer.store(batch)
             if done % 50 == 0:
-                print(f"Stored {done * len(batch):,} of {count:,}", file=sys.stderr)
+                print(f"Stored {done * len(batch):,} of {count // copies:,}", file=sys.stderr)
+        if copies > 1:
+            multiply(store, copies)
+        steps = as_runs(next(batches(store.settings, 1000, 60))[200:400], 10, uses_tools=True)
+        store.indexer.store([replace(step, labels=Labels(scenario="agent"), source=None) for step in steps])
+        store.database.shrink()
+
+
+def make_schema(database: str, name: str) -> str:
+    """Make an empty schema, and give the URL that uses it."""
+    import psycopg
+
+    with psycopg.connect(database, autocommit=True) as connection:
+        connection.execute(f"DROP SCHEMA IF EXISTS {name} CASCADE; CREATE SCHEMA {name}")
+    return f"{database}?options=-csearch_path%3D{name}"
 
 
 def reads(config: Path, store: playhead.Store, gateway: playhead.Recording) -> Iterator[Read]:
@@ -85,9 +118,13 @@ def reads(config: Path, store: playhead.Store, gateway: playhead.Recording) -> I
             if kind in FILTERS and bool(list(store.find(filter, limit=1))) == (kind == "none"):
                 sys.exit(f"The filter {filter} is listed as {kind}, which it is not.")
             yield f"ls {filter} ({kind})", partial(ls, filter), kind in FILTERS
-    yield "stats session:s5", partial(store.stats, "session:s5"), True
-    yield "stats (unbounded)", store.stats, False
-    yield "GET /api/overview?filter=user:robot (unbounded)", partial(fetch, "overview?filter=user:robot"), False
+    for filter, by in STATS:
+        yield f"stats {filter} --by {by}", partial(store.stats, filter, by=by), True
+    yield "stats --exact (unbounded)", partial(store.stats, exact=True), False
+    yield "stats user:robot (unbounded)", partial(store.stats, "user:robot"), False
+    yield "GET /api/overview?filter=status:429 (unbounded)", partial(fetch, "overview?filter=status:429"), False
+    step = next(store.find("scenario:agent")).id
+    yield "open a thread of ten steps", partial(playhead.thread, f"thread:{step}", store=store), True
 
 
 def milliseconds(jobs: list[Callable[[], object]]) -> list[float]:
@@ -106,13 +143,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs=2, type=int, default=[100_000, 1_000_000])
     parser.add_argument("--keep", type=Path, help="Keep the stores in this folder, and use them again.")
+    parser.add_argument("--copies", type=int, default=1, help="Index one record in so many, and copy it in SQL.")
+    parser.add_argument("--database", help="The URL of a PostgreSQL database. Its schemas scale_SIZE are replaced.")
+    parser.add_argument("--only", default="", help="Time only the reads whose names match this regular expression.")
     arguments = parser.parse_args()
     os.environ.pop("PLAYHEAD_CONFIG", None)
     with contextlib.ExitStack() as opened:
         folder = arguments.keep or Path(opened.enter_context(tempfile.TemporaryDirectory()))
         configs = [folder.resolve() / str(count) / "playhead.toml" for count in arguments.sizes]
         with ProcessPoolExecutor(2) as pool:
-            list(pool.map(fill, configs, arguments.sizes))
+            list(
+                pool.map(partial(fill, copies=arguments.copies, database=arguments.database), configs, arguments.sizes)
+            )
         sides = []
         for config in configs:
             gateway = opened.enter_context(playhead.recording(config=config, environment=False))
@@ -120,6 +162,8 @@ def main() -> None:
         print("| Read | {:,} records | {:,} records | Ratio |\n|---|---|---|---|".format(*arguments.sizes))
         ratios = {}
         for (name, on_small, is_held), (_, on_large, _) in zip(*sides, strict=True):
+            if not re.search(arguments.only, name):
+                continue
             small, large = milliseconds([on_small, on_large])
             print(f"| `{name}` | {small:.1f} ms | {large:.1f} ms | {large / small:.2f} |", flush=True)
             if is_held:

@@ -35,7 +35,7 @@ def test_totals_agree_with_stats_whether_rollups_or_records_are_read(gateway):
     spool(*[call(n % 7, latency_us=1000 * (n + 1), status=500 if n % 10 == 0 else 200) for n in range(100)])
     spool(call(3), call(3, origin=Origin(kind="replay")))
     with playhead.open_store() as store:
-        expected = msgspec.to_builtins(store.stats().total)
+        expected = msgspec.to_builtins(store.stats().total) | {"latency_estimated": True}
 
     for filter in ("", "model:M not:scenario:other", "latency>0"):
         whole = overview(gateway, filter=filter)["whole"]

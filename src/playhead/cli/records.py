@@ -166,7 +166,14 @@ def _write_body(store: "Store", record_id: str, which: Literal["request", "respo
 
 
 def stats(
-    terms: FilterTerms = None, by: By = "model", limit: Limit = None, as_json: Json = False, config: Config = None
+    terms: FilterTerms = None,
+    by: By = "model",
+    limit: Limit = None,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Read every record, for exact latency percentiles of very many calls.")
+    ] = False,
+    as_json: Json = False,
+    config: Config = None,
 ) -> None:
     """Total the calls, errors, cost, latency and score of each group of records.
 
@@ -178,7 +185,7 @@ def stats(
     chosen = parse_filter(terms or ())
     chosen = Filter(chosen.terms, chosen.zone or "local")
     with current_store(config) as store:
-        found = store.stats(chosen, by=by, limit=limit if as_json else limit or _ROWS)
+        found = store.stats(chosen, by=by, limit=limit if as_json else limit or _ROWS, exact=exact)
         if has_pruned_calls(store.database):
             tell("Some calls have been pruned. These totals cover only what remains; the overview counts them all.")
         if as_json:
@@ -194,6 +201,8 @@ def stats(
         tell(f"The cost leaves out {counted(unpriced, 'call')} with no known price.")
     if estimated := found.total.estimated_calls:
         tell(f"~ marks estimates: the provider gave no final token counts for {counted(estimated, 'call')}.")
+    if found.total.latency_estimated:
+        tell("~ marks latencies that are within about 2%. Add --exact to read every record.")
     if hidden := found.group_count - len(found.groups):
         tell(f"The total includes {counted(hidden, 'more group')}. Raise --limit to see them.")
 

@@ -91,6 +91,8 @@ class Copier:
         with self._source.reading() as old, self._target.writing() as new:
             spans.copy(old, new)
             feedback.put(new, feedback.read_waiting(old))
+        if self.moved.damaged:
+            rollups.recount_erased(self._target)
 
     def _place(self, new: Connection, batch: _Batch, rows: Sequence[Row[Any]]) -> dict[int, int]:
         """Keep each exchange's number and all that the chain covers, so `verify` finds here whatever it found there."""

@@ -4,13 +4,13 @@ import contextlib
 import time
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from sqlalchemy import Column, Connection, exists, func, select
 
-from playhead.db import chain, packs, search, spans, state, steps
+from playhead.db import chain, packs, rollups, search, spans, state, steps
 from playhead.db.backend import DiskFull
 from playhead.db.bodies import select_subtree
 from playhead.db.database import Database
@@ -65,14 +65,15 @@ def count_labels(connection: Connection, fields: Iterable[str], values: Iterable
     return found
 
 
-def erase(connection: Connection, seqs: Sequence[int], reason: chain.Reason) -> None:
+def erase(connection: Connection, seqs: Sequence[int], reason: chain.Reason, renamed: Mapping[str, str] = {}) -> None:
     """Replace exchanges with tombstones. Rollups still count them, and their bodies stay until `collect_garbage`."""
     for group in groups(seqs):
         chain.add_tombstones(connection, group, reason)
         steps.remove(connection, group)
         spans.erase_of(connection, group, whole_traces=reason == "forgotten")
-        for table in (attributes, feedback, tags, scores, records, exchanges):
-            delete_rows(connection, table.c.seq, group)
+        with rollups.track_erased(connection, group, renamed):
+            for table in (attributes, feedback, tags, scores, records, exchanges):
+                delete_rows(connection, table.c.seq, group)
 
 
 def retry_on_full_disk(database: Database, step: Callable[[int], _T], size: int = 1) -> _T:

@@ -20,9 +20,9 @@ from playhead.db.filter_sql import (
     where_listed,
     where_matching,
 )
-from playhead.db.records import Position, find_newest
+from playhead.db.records import Position, find_newest, find_numbers
 from playhead.db.schema import BLOCK, BLOCK_BITS, NUMBERS, SHAPE_COLUMNS, records
-from playhead.db.sql import Numbers, read_max, run_with_step_limit, select_numbers
+from playhead.db.sql import Numbers, read_max, run_with_step_limit, select_numbers, where_among
 from playhead.db.steps import select_thread
 from playhead.filters import Filter, Term
 from playhead.filters.terms import TEXTS
@@ -82,6 +82,27 @@ def find_page(connection: Connection, filter: Filter, limit: int, before: Positi
     return found[:limit]
 
 
+def where_indexed(connection: Connection, filter: Filter) -> Condition:
+    """As `where_listed`, for reading every match, with what SQLite needs to use the indexes of shapes and numbers."""
+    condition, wanted = where_listed(filter), [term for term in filter.terms if not term.negated]
+    if connection.dialect.name != "sqlite" or any(term.field in _LABELS or has_own_table(term) for term in wanted):
+        return condition
+    if any(term.field in NUMBERS for term in wanted):
+        return condition & _where_in_any_block(connection)
+    shaped = Filter(tuple(term for term in filter.terms if term.field in _SHAPED))
+    if not shaped.terms or shaped.includes_hidden != filter.includes_hidden:
+        return condition
+    return condition & _make_plan(connection, shaped, _LONGEST_SCAN * _STEPS_PER_RECORD).walk
+
+
+def keep_matching(connection: Connection, filter: Filter, numbers: Sequence[int]) -> Sequence[int]:
+    """Those of these records that a list with this filter shows. Each is tested alone, whatever else matches."""
+    if connection.dialect.name != "sqlite":
+        return find_numbers(connection, where_among(connection, records.c.seq, numbers) & where_listed(filter))
+    plan = _QueryPlan(where_kind_listed(filter), [], list(filter.terms))
+    return [seq for _, seq in _filter_candidates(connection, plan, numbers, None, len(numbers) * _STEPS_PER_RECORD)]
+
+
 def _make_plan(connection: Connection, filter: Filter, steps: int) -> _QueryPlan:
     times = [term for term in filter.terms if term.field == "time"]
     labels = [term for term in filter.terms if term.field in _LABELS and not (term.negated or "*" in str(term.value))]
@@ -117,9 +138,11 @@ def _select_by_index(connection: Connection, term: Term) -> Numbers:
     if has_own_table(term):
         return select_from_own_table(term)
     query = select(records.c.seq).where(_where_all(term))
-    if term.field in NUMBERS:
-        return query.where(BLOCK.in_(select_numbers(range((read_max(connection, records.c.seq) >> BLOCK_BITS) + 1))))
-    return query
+    return query.where(_where_in_any_block(connection)) if term.field in NUMBERS else query
+
+
+def _where_in_any_block(connection: Connection) -> Condition:
+    return BLOCK.in_(select_numbers(range((read_max(connection, records.c.seq) >> BLOCK_BITS) + 1)))
 
 
 def _filter_candidates(

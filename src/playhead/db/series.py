@@ -10,12 +10,12 @@ from typing import Literal, NamedTuple
 import msgspec
 from sqlalchemy import Connection
 
-from playhead.db import records, rollups, schema
+from playhead.db import paging, records, rollups, sampling, schema
 from playhead.db.filter_sql import where_listed
 from playhead.db.rollups import DAY, HOUR, MINUTE, SECOND_US, Cells, RollupKey
 from playhead.db.stats import RollupTotals, Totals, add_totals
 from playhead.errors import PlayheadError
-from playhead.filters import Filter
+from playhead.filters import Filter, Term
 from playhead.filters.parse import format_term
 
 Aspect = Literal["prompt version", "model", "served model"]
@@ -212,17 +212,27 @@ class Series(msgspec.Struct, frozen=True, kw_only=True):
     marks: list[SeriesMark]
     lacks_pruned: bool = False
     """Whether the filter had to read the records, of which retention has removed some."""
+    sampled_one_in: int = 1
+    """Above 1, every figure is estimated from a random sample of one in so many calls, and there are no marks."""
 
 
 def build_series(
-    connection: Connection | None, filter: Filter, by: Split, during: Range | tuple[datetime, datetime] | None
+    connection: Connection | None,
+    filter: Filter,
+    by: Split,
+    during: Range | tuple[datetime, datetime] | None,
+    *,
+    exact: bool = False,
 ) -> Series:
     """Build the series for a filter. With no connection, it is that of an empty store."""
     traffic, now = rollups.read_time_span(connection) if connection else None, int(time.time())
     chosen, since, until, step = choose_window(during, traffic or (now, now))
-    earlier = rollups.read(connection, filter, since - _PERIODS_BEFORE * step, until, step) if connection else {}
+    start = since - _PERIODS_BEFORE * step
+    earlier, one_in = _read_cells(connection, filter, start, until, step, exact) if connection else ({}, 1)
     cells = {cell: tally for cell, tally in earlier.items() if cell[0] >= since}
-    found = [change for change in find_changes(earlier) if change.at_us >= since * SECOND_US][-_MAX_MARKS:]
+    # A sample would put each change too late, and take a rare value for a new one.
+    changes = find_changes(earlier) if one_in == 1 else []
+    found = [change for change in changes if change.at_us >= since * SECOND_US][-_MAX_MARKS:]
     periods, split, keys = range(since, until, step), _split(cells, by), {key for _, key in cells}
     return Series(
         recorded=traffic is not None,
@@ -235,7 +245,24 @@ def build_series(
             _build_line(cells, periods, members, by, build_filter(members, keys - members, by)) for members in split
         ],
         marks=[_build_mark(connection, filter, change) for change in found if connection],
+        sampled_one_in=one_in,
     )
+
+
+def _read_cells(
+    connection: Connection, filter: Filter, since: int, until: int, step: int, exact: bool
+) -> tuple[Cells, int]:
+    """The totals, and how many calls each one that was read stands for."""
+    if rollups.can_answer(filter):
+        return rollups.read(connection, filter, since, until, step), 1
+    during = Filter((*filter.terms, Term("time", ">=", since * SECOND_US, below=until * SECOND_US)))
+    condition, one_in = (
+        (paging.where_indexed(connection, during), 1) if exact else sampling.choose_sample(connection, during)
+    )
+    cells: Cells = {}
+    for cell, tally in rollups.total_records(connection, condition, step).items():
+        add_totals(cells, cell, tally, one_in)
+    return cells, one_in
 
 
 def _split(cells: Cells, by: Split) -> list[set[RollupKey]]:

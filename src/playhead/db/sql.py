@@ -11,6 +11,8 @@ from typing import Any, TypeVarTuple
 
 import msgspec
 from sqlalchemy import (
+    ARRAY,
+    BigInteger,
     Column,
     ColumnElement,
     Connection,
@@ -20,9 +22,12 @@ from sqlalchemy import (
     Row,
     Select,
     TableClause,
+    any_,
+    cast,
     column,
     func,
     insert,
+    literal,
     select,
 )
 from sqlalchemy.exc import DBAPIError, OperationalError
@@ -181,6 +186,13 @@ def run_with_step_limit(connection: Connection, steps: int, query: Numbers) -> S
         return None
     finally:
         driver.set_progress_handler(None, 0)
+
+
+def where_among(connection: Connection, key: Column[int], numbers: Iterable[int]) -> ColumnElement[bool]:
+    """Holds where the key is one of any amount of numbers."""
+    if connection.dialect.name == "sqlite":
+        return key.in_(select_numbers(numbers))
+    return key == any_(cast(literal(f"{{{','.join(map(str, numbers))}}}"), ARRAY(BigInteger)))
 
 
 def select_numbers(numbers: Iterable[int]) -> Select[int]:

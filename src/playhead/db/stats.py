@@ -71,6 +71,8 @@ class Totals(msgspec.Struct, frozen=True, kw_only=True):
     latency_p50_ms: float | None
     latency_p95_ms: float | None
     latency_p99_ms: float | None
+    latency_estimated: bool = False
+    """Whether the percentiles come from running totals, which put them within about 2%."""
     score: float | None
     """The mean reliability score."""
     scored_calls: int
@@ -147,7 +149,7 @@ class RollupTotals(msgspec.Struct, array_like=True):
             self.latencies[bin] = self.latencies.get(bin, 0) + 1
 
     def absorb(self, other: "RollupTotals", sign: int = 1) -> None:
-        """Add the other's calls, or with a `sign` of -1 take them away."""
+        """Add the other's calls, `sign` times over. With -1 it takes them away."""
         self.first_us, self.last_us = min(self.first_us, other.first_us), max(self.last_us, other.last_us)
         self.calls += sign * other.calls
         self.estimated += sign * other.estimated
@@ -167,6 +169,10 @@ class RollupTotals(msgspec.Struct, array_like=True):
         for bin, calls in other.latencies.items():
             bins[bin] = bins.get(bin, 0) + sign * calls
 
+    def is_empty(self) -> bool:
+        sums = (self.calls, self.errors, self.priced, self.cost, self.scored, self.score, self.estimated, self.rated)
+        return not any((*sums, self.down, self.input_tokens, self.output_tokens, *self.latencies.values()))
+
     def totals(self, key: str | None = None) -> Totals:
         return Totals(
             key=key,
@@ -181,6 +187,7 @@ class RollupTotals(msgspec.Struct, array_like=True):
             latency_p50_ms=self._percentile(50),
             latency_p95_ms=self._percentile(95),
             latency_p99_ms=self._percentile(99),
+            latency_estimated=any(self.latencies.values()),
             score=round(self.score / self.scored / _SCORE_UNITS, 9) if self.scored else None,
             scored_calls=self.scored,
             rated_calls=self.rated,
@@ -325,8 +332,12 @@ def summarise(rows: Iterable[Sequence[Any]], by: str, limit: int | None, zone: s
             group_count += 1
             yield tally.totals(key)
 
+    kept = rank_groups(groups(), by, limit)
+    return Stats(by=by, groups=kept, group_count=group_count, total=whole.totals())
+
+
+def rank_groups(groups: Iterable[Totals], by: str, limit: int | None) -> tuple[Totals, ...]:
     def rank(totals: Totals) -> tuple[Any, ...]:
         return (totals.key,) if by == "day" else (totals.cost_usd or 0, totals.calls)
 
-    kept = heapq.nlargest(limit, groups(), rank) if limit else sorted(groups(), key=rank, reverse=True)
-    return Stats(by=by, groups=tuple(kept), group_count=group_count, total=whole.totals())
+    return tuple(heapq.nlargest(limit, groups, rank) if limit else sorted(groups, key=rank, reverse=True))

@@ -114,7 +114,7 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
                 spans.remove(connection, matching_spans)
                 spans.expire(connection, 0)  # A span with no call yet could be anyone's.
         _remove_labels(database, scope, names, releases_and_tags)
-        _erase(database, scope)
+        _erase(database, scope, dict.fromkeys(names, _PLACEHOLDER))
         unfinished += _remove_leftover_text(store, progress)
         if filter and not database.is_embedded and has_embedded_records(store.settings):
             unfinished.append(
@@ -149,7 +149,7 @@ def _remove_labels(database: Database, scope: ErasureScope, names: set[str], rel
     )
 
 
-def _erase(database: Database, scope: ErasureScope) -> None:
+def _erase(database: Database, scope: ErasureScope, renamed: dict[str, str]) -> None:
     """Erase the records. Pruned ones are marked first, so that a run that is cut short can still find the rest."""
     for ids in groups([*[each.id for each in scope.list_pruned()], *[each.id for each in scope.targets.values()]]):
         with database.writing() as connection:
@@ -157,7 +157,7 @@ def _erase(database: Database, scope: ErasureScope) -> None:
     for seqs in groups(list(scope.targets)):
         with database.writing() as connection:
             withheld.add_stored_calls(connection, seqs)
-            delete.erase(connection, seqs, "forgotten")
+            delete.erase(connection, seqs, "forgotten", renamed)
     for ids in groups(list(scope.ids)):
         with database.writing() as connection:
             pruned_lineage.remove(connection, ids)

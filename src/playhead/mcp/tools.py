@@ -131,7 +131,9 @@ def _diff(job: Job, asked: arguments.Diff) -> Output:
 def _stats(job: Job, asked: arguments.Stats) -> Output:
     found = job.store.stats(asked.filter, by=asked.by, limit=asked.limit)
     is_pruned = has_pruned_calls(job.store.database)
-    return Output(asdict(found) | {"notes": ["These totals leave out the calls that were pruned."] * is_pruned})
+    notes = ["These totals leave out the calls that were pruned."] * is_pruned
+    notes += ["The latency percentiles are within about 2%."] * found.total.latency_estimated
+    return Output(asdict(found) | {"notes": notes})
 
 
 def _triage(job: Job, asked: arguments.Triage) -> Output:

@@ -89,7 +89,7 @@ def attach(connection: Connection, given: Mapping[int, Iterable[Feedback]], *, c
         for seq, record in records.read_summaries(connection, list(given))
         for vote in given[seq]
     ]
-    with rollups.track_changes(connection, [] if counted else list(given)):
+    with (rollups.track_erased if counted else rollups.track_changes)(connection, list(given)):
         feedback.put(connection, votes)
     return [each.feedback for each in votes]
 

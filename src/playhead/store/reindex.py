@@ -46,6 +46,7 @@ def _rebuild(database: Database, progress: Progress | None) -> int:
         rebuilt += count
         if progress:
             progress(seq, total)
+    rollups.recount_erased(database)
     for piece in rebuild_words(database, last_piece):
         if progress:
             progress(last_seq + min(piece, last_piece), total)

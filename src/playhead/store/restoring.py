@@ -1,7 +1,7 @@
 """Putting pruned records back from a copy, each in the place that its tombstone keeps in the chain.
 
 A copy is accepted only if it has the tombstone's digest, so the chain stays as it was. Rollups never stopped
-counting these records, and are left alone.
+counting these records, and now no longer count them as erased.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,7 +11,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from playhead.db import chain, exchanges, pruned, pruned_lineage, scores, spending
+from playhead.db import chain, exchanges, pruned, pruned_lineage, rollups, scores, spending
 from playhead.db.bodies import BodyWriter
 from playhead.db.database import Connection, Database
 from playhead.db.records import unpack
@@ -64,8 +64,9 @@ def _store_originals(
         numbered = {seq: call for seq, call in numbered.items() if call.exchange.id not in forgotten}
         restored = [(matched[call.exchange.id], call.bodies) for call in numbered.values()]
         exchanges.replace_tombstones(connection, BodyWriter(), restored, erased)
-        add_records(connection, numbered)
-        scores.restore(connection, {seq: call.entry.later for seq, call in numbered.items() if call.entry.later})
+        with rollups.track_erased(connection, list(numbered)):
+            add_records(connection, numbered)
+            scores.restore(connection, {seq: call.entry.later for seq, call in numbered.items() if call.entry.later})
         spending.count_pruned(connection, list(numbered), datetime.now(UTC), sign=-1)
         pruned_lineage.remove(connection, [call.exchange.id for call in numbered.values()])
         if not chain.has_tombstones(connection):

@@ -13,6 +13,7 @@ from playhead.db import exchanges, paging, records, scores, spans, steps, tags
 from playhead.db.database import Database
 from playhead.db.filter_sql import read_recent_values, where_listed, where_replay_of
 from playhead.db.pruned import has_pruned_calls
+from playhead.db.rollup_stats import read_stats
 from playhead.db.rollups import can_answer
 from playhead.db.series import Range, Series, Split, build_series
 from playhead.db.sql import groups
@@ -149,19 +150,31 @@ class Store(contextlib.AbstractContextManager["Store"]):
         self.catch_up()
         return self.database.read_or(0, partial(records.count, condition=condition, limit=limit))
 
-    def stats(self, filter: str | Sequence[str] | Filter = "", *, by: str = "model", limit: int | None = None) -> Stats:
+    def stats(
+        self,
+        filter: str | Sequence[str] | Filter = "",
+        *,
+        by: str = "model",
+        limit: int | None = None,
+        exact: bool = False,
+    ) -> Stats:
         """The calls, errors, cost, latency and score of the records that `find` would give, for each value of `by`.
 
         `by` is a field such as model, day, tool or metadata.KEY, or a term such as is:tool_error, which gives the
-        groups yes and no. `limit` caps the groups.
+        groups yes and no. `limit` caps the groups. Of very many calls, the latency percentiles may be within about 2%
+        unless `exact` is set; `latency_estimated` says so.
         """
         if limit is not None and limit < 1:
             raise PlayheadError(f"The limit cannot be {limit}. Give 1 or more.")
         parsed = parse_filter(filter)
-        condition, by = where_listed(parsed), parse_grouping(by)
+        where_listed(parsed)  # A term with nothing to search for is refused even if the store is empty.
+        by = parse_grouping(by)
         if not self._has_records():
             return summarise((), by, limit)
         with self.database.reading() as connection:
+            if not exact and (found := read_stats(connection, parsed, by, limit)):
+                return found
+            condition = paging.where_indexed(connection, parsed)
             return summarise(read_figures(connection, condition, by, parsed.zone), by, limit, parsed.zone)
 
     def recent_values(self, field: str) -> list[str]:
@@ -175,16 +188,18 @@ class Store(contextlib.AbstractContextManager["Store"]):
         *,
         by: Split = "scenario",
         during: Range | tuple[datetime, datetime] | None = None,
+        exact: bool = False,
     ) -> Series:
         """The figures of `stats` over time, for each scenario, model or prompt version, and where those changed.
 
         `during` is 1h, 24h, 7d, 30d, all or two moments; by default all, or 30d for longer traffic that goes on.
+        A filter that has to read very many records reads a sample unless `exact` is set; `sampled_one_in` says so.
         """
         parsed = parse_filter(filter)
         if not self._has_records():
             return build_series(None, parsed, by, during)
         with self.database.reading() as connection:
-            found = build_series(connection, parsed, by, during)
+            found = build_series(connection, parsed, by, during, exact=exact)
         return msgspec.structs.replace(found, lacks_pruned=not can_answer(parsed) and has_pruned_calls(self.database))
 
     def exchange(self, id: str) -> Exchange:

@@ -100,7 +100,10 @@ def _format_totals(totals: Totals) -> list[str]:
         f"{totals.errors:,}",
         f"{'≥' if partly_priced else ''}{about if totals.cost_usd else ''}{format_money(totals.cost_usd)}",
         _format_tokens(totals, about),
-        *map(format_duration, (totals.latency_p50_ms, totals.latency_p95_ms, totals.latency_p99_ms)),
+        *(
+            ("~" if totals.latency_estimated else "") + format_duration(each)
+            for each in (totals.latency_p50_ms, totals.latency_p95_ms, totals.latency_p99_ms)
+        ),
         UNKNOWN if totals.score is None else f"{totals.score:.2f}",
     ]
 

@@ -167,7 +167,11 @@ def replay_record(store: CurrentStore, record_id: str, request: ReplayRequest) -
 
 @router.get("/stats", responses=gives(Stats))
 def get_stats(
-    store: CurrentStore, filter: str = "", by: str = "model", limit: Annotated[int, Query(ge=1, le=10_000)] = 100
+    store: CurrentStore,
+    filter: str = "",
+    by: str = "model",
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
+    exact: bool = False,
 ) -> Response:
     """Calls, errors, cost, latency and score by model, scenario, prompt, version, provider, session, user or day."""
-    return json_reply(store.stats(filter, by=by, limit=limit))
+    return json_reply(store.stats(filter, by=by, limit=limit, exact=exact))

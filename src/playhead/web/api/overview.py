@@ -37,18 +37,20 @@ def get_overview(
     range: Range | None = None,
     since: Moment = None,
     until: Moment = None,
+    exact: bool = False,
 ) -> Response:
     """Calls, errors, latency, cost and score over time, with marks where the recipe changed.
 
     Give `range`, or `since` and `until`. With neither, the range is `all`, or `30d` for longer traffic that goes on.
+    A filter that has to read very many records reads a sample unless `exact` is set; `sampled_one_in` says so.
     """
     if not (since or until):
-        return _reply(store, filter, store.series(filter, by=by, during=range))
+        return _reply(store, filter, store.series(filter, by=by, during=range, exact=exact))
     if range or not (since and until):
         raise PlayheadError("Give either `range`, or both `since` and `until`.")
     if since < _EARLIEST or until > _LATEST:
         raise PlayheadError(f"Give times between the years {_EARLIEST.year} and {_LATEST.year}.")
-    return _reply(store, filter, store.series(filter, by=by, during=(since, until)))
+    return _reply(store, filter, store.series(filter, by=by, during=(since, until), exact=exact))
 
 
 def _reply(store: Store, filter: str, series: Series) -> Response:

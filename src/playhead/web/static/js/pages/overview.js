@@ -3,7 +3,7 @@
 import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { filterBox } from "../lib/filter-box.js";
-import { NOT_MEASURED } from "../lib/format.js";
+import { NOT_MEASURED, count } from "../lib/format.js";
 import { navigate, setTitle, withQuery } from "../lib/router.js";
 import { choices, empty, notice } from "../lib/ui.js";
 import { alertsPanel } from "./overview/alerts.js";
@@ -18,7 +18,7 @@ const WAITING_MS = 1000;
 
 export default async function overview({ query, signal }) {
   setTitle("Overview");
-  const { filter, by, range, since, until } = query;
+  const { filter, by, range, since, until, exact } = query;
   const [page, ranges, body] = [h("div", { class: "stack" }), h("div"), h("div", { class: "stack" })];
   const fault = h("div", { hidden: true });
   const alerts = alertsPanel(signal);
@@ -26,7 +26,7 @@ export default async function overview({ query, signal }) {
     "div",
     { class: "row overview-controls" },
     h("h1", "Overview"),
-    h("div", { class: "grow" }, filterBox({ value: filter ?? "", onSubmit: (text) => change({ filter: text }), signal })),
+    h("div", { class: "grow" }, filterBox({ value: filter ?? "", onSubmit: (text) => change({ filter: text, exact: "" }), signal })),
     choices("Split by", Object.entries({ "": "Total", ...SPLITS }), by ?? "", (value) => change({ by: value })),
     ranges,
   );
@@ -39,16 +39,16 @@ export default async function overview({ query, signal }) {
       fill(ranges, choices("Time range", RANGES, series.range, (value) => change({ range: value, since: "", until: "" })));
     }
     const pruned = series.lacks_pruned && notice("Some calls have been pruned. With this filter, the figures cover only those that remain.", "warn");
-    if (!series.whole.total.calls) return fill(body, pruned, empty("No calls here", "Choose a longer range, or a looser filter."));
+    if (!series.whole.total.calls) return fill(body, pruned, sampled(series), empty("No calls here", "Choose a longer range, or a looser filter."));
     const view = viewOf(series, query);
     const zoom = (from, to) => change({ range: "", since: from, until: to });
-    fill(body, pruned, !view.isMeasured && h("p", { class: "muted" }, NOT_MEASURED), legend(view), charts(view, zoom), groupsPanel(view), changesPanel(view));
+    fill(body, pruned, sampled(series), !view.isMeasured && h("p", { class: "muted" }, NOT_MEASURED), legend(view), charts(view, zoom), groupsPanel(view), changesPanel(view));
   }
 
   async function refresh() {
     const started = performance.now();
     try {
-      const series = await get("/api/overview", { filter, by, range, since, until }, signal);
+      const series = await get("/api/overview", { filter, by, range, since, until, exact }, signal);
       fault.hidden = true;
       if (JSON.stringify(series) !== JSON.stringify(shown) && !isInUse(body)) {
         draw(series);
@@ -71,6 +71,11 @@ export default async function overview({ query, signal }) {
 
   await refresh();
   return page;
+}
+
+function sampled({ sampled_one_in: oneIn }) {
+  const text = `These figures are estimates, from a random sample of 1 in ${count(oneIn)} of the matching calls. Rare errors and costly calls may be missed, and changes of recipe are not marked. `;
+  return oneIn > 1 && notice([text, h("a", { href: withQuery({ exact: "true" }) }, "Count every call")], "warn");
 }
 
 const change = (changes) => navigate(withQuery(changes));
