@@ -20,7 +20,7 @@ def served_demo() -> Iterator[str]:
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, encoding="utf-8") as demo:
         try:
             for line in demo.stderr or ():
-                if found := re.search(r"(http://\S+) .*? in (.+owner-token)", line):
+                if found := re.search(r"(http://\S+) .*token in (.+owner-token)", line):
                     yield f"{found[1]}&token={Path(found[2]).read_text(encoding='utf-8').strip()}"
                     return
             sys.exit("The demo ended before it served. Run `playhead demo` to see why.")

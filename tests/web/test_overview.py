@@ -169,7 +169,9 @@ def test_the_pages_mark_estimated_figures(project, page):
             page.goto(gateway.url + path)
             page.get_by_text("~$").first.wait_for()
         page.goto(gateway.url)
-        page.get_by_text("1 call estimated").wait_for()
+        spool(call(1))
+        page.get_by_role("link", name="1 call estimated").click()
+        expect(page.locator(".record-list tbody tr")).to_have_attribute("data-href", f"/records/{id}")
         page.goto("about:blank")
 
 
@@ -181,6 +183,18 @@ def test_a_series_says_when_it_lacks_pruned_calls(project):
         playhead.prune(store=store)
         whole, filtered = store.series(), store.series("outcome:ok")
     assert [(each.whole.total.calls, each.lacks_pruned) for each in (whole, filtered)] == [(2, False), (1, True)]
+
+
+@pytest.mark.slow
+def test_a_count_that_includes_pruned_calls_says_so_on_its_list(project, page):
+    project.configure('[[retention]]\nwhere = "scenario:billing"\nafter = "1m"')
+    spool(call(1), call(2, "other"))
+    playhead.prune()
+    with project.gateway() as gateway:
+        page.goto(gateway.url)
+        page.get_by_role("link", name="2", exact=True).click()
+        expect(page.get_by_text("The overview may count more calls")).to_be_visible()
+        page.goto("about:blank")
 
 
 @pytest.mark.slow
@@ -206,7 +220,7 @@ def test_the_rate_of_thumbs_down_is_charted_and_leads_to_its_calls(project, gate
     ids = spool(*(call(minute) for minute in (0, 10, 20.1, 20.2)))
     playhead.feedback(ids[-1], "down")
     page.goto(gateway.url)
-    page.get_by_text("1 down, of 1 call with a vote").wait_for()
+    page.get_by_text("1 call · 1 rated").wait_for()
     page.get_by_label("Thumbs down over time").press("Enter")
     page.wait_for_url("**/records?*")
     assert [record["id"] for record in project.ls(parse_qs(urlsplit(page.url).query)["filter"][0])] == ids[-1:]

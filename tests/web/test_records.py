@@ -99,11 +99,13 @@ def test_records_are_filtered_and_followed_from_the_keyboard(gateway, page):
     expect(page.get_by_text("<b>A long call</b>")).to_be_visible()
     expect(page.locator(":focus")).to_have_attribute("href", f"/records/{ids[-2]}")
 
-    page.set_viewport_size({"width": 1024, "height": 768})
-    expect(rows.first.get_by_role("link", name="Open")).to_be_visible()
-    page.set_viewport_size({"width": 1280, "height": 768})
-    rows.first.get_by_role("link", name="Ann's chat").click()
-    expect(page.get_by_role("heading", name="Session Ann's chat")).to_be_visible()
+    for width in (1024, 390):
+        page.set_viewport_size({"width": width, "height": 768})
+        for cell in ("question", "answer"):
+            assert rows.first.locator(f".{cell}-cell").bounding_box()["width"] > 200
+        expect(rows.first.get_by_role("link", name="Open")).to_be_visible()
+    rows.first.get_by_role("link", name="Open").click()
+    expect(page.get_by_role("heading", name="Thread")).to_be_visible()
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import io
 import json
+import threading
 import time
 import zipfile
 from urllib.parse import urlencode
@@ -135,8 +136,29 @@ def test_a_run_is_explained_from_its_page_which_then_marks_the_step_and_the_trig
     page.wait_for_url("**/threads/*")
     expect(page.locator(".thread .step.blamed.chosen mark")).to_contain_text("in pairs")
     expect(page.locator(".waterfall .blamed")).to_have_attribute("data-step", "2")
-    page.goto(page.url.partition("?")[0])
-    expect(page.locator(".waterfall .blamed")).to_have_attribute("data-step", "2")
+    address = page.url.partition("?")[0]
+    first = get(gateway, "thread", ref=f"thread:{address.rpartition('/')[2]}")["steps"][0]["row"]["id"]
+    for opened in (address, f"{gateway.url}/threads/{first}", f"{address}?finding=00000000"):
+        page.goto(opened)
+        expect(page.locator(".waterfall .blamed")).to_have_attribute("data-step", "2")
+    page.errors[:] = [each for each in page.errors if "404" not in each]
+
+
+@pytest.mark.slow
+def test_a_session_shows_the_finding_of_one_of_its_threads_as_soon_as_it_ends(gateway, provider, page):
+    provider.answer, labels = StockModel(), {"x-playhead-session": "s"}
+    spool(*run(2))
+    count_stock(lambda body: gateway.call(body, headers=labels).json, shelves=3, results={"2": {"packed": "in pairs"}})
+    final = get(gateway, "thread", ref="thread:last")["ref"]
+    spool(exchange("Thanks.", "Bye.", labels=Labels(session="s")))
+    model, go = provider.answer, threading.Event()
+    provider.answer = lambda call: go.wait(60) and model(call)
+    gateway.call({"record": final, "checks": [f"contains:{right_answer(3)}"]}, "/api/explain")
+    page.goto(f"{gateway.url}/sessions/s")
+    page.get_by_role("link", name="Under way").wait_for()
+    go.set()
+    expect(page.locator(".waterfall .blamed")).to_have_attribute("data-step", "4")
+    expect(page.get_by_text("Its step 2 is step 4 on this page.")).to_be_visible()
 
 
 @pytest.mark.slow

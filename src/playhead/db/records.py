@@ -19,7 +19,7 @@ from playhead.db.schema import FAILED, SHAPE_COLUMNS, records, tombstones
 from playhead.db.sql import delete_rows, insert_rows, look_up, read_max, to_labels
 from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import EPOCH
-from playhead.filters.terms import names_in
+from playhead.filters.terms import is_estimated, names_in
 from playhead.record import Evaluation, Record
 
 _T = TypeVar("_T")
@@ -157,11 +157,6 @@ def make_row(record: Record, replay_key: str | None) -> tuple[Any, ...]:
         None if record.cost.usd is None else str(record.cost.usd),
     )
     return (*figures, *to_labels(names), pack(summary))
-
-
-def is_estimated(record: Record) -> bool:
-    """Whether a call makes totals inexact. An error with no tokens used none."""
-    return record.usage.estimated and (record.usage.input_tokens is not None or record.outcome != "error")
 
 
 def _get_partial_score(evaluation: Evaluation) -> float | None:

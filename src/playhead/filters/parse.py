@@ -56,7 +56,7 @@ class FilterField(NamedTuple):
     choices: tuple[str, ...] = ()
 
 
-FLAGS = ("stream", "masked", "imported", "rebuilt", "final")
+FLAGS = ("stream", "masked", "imported", "rebuilt", "estimated", "final")
 
 FIELDS = {
     "model": FilterField("name", "The model requested, resolved or served, in any letter case"),

@@ -72,6 +72,7 @@ _QUANTITIES: dict[str, Callable[[Record], Any]] = {
     "masked": lambda record: record.masked,
     "imported": lambda record: record.imported,
     "rebuilt": lambda record: record.rebuilt,
+    "estimated": lambda record: is_estimated(record),
 }
 
 
@@ -224,6 +225,11 @@ def _holds(term: Term, record: Record) -> bool:
             models = (route.requested_model, route.resolved_model, route.served_model)
             return any(model is not None and fits(term.value.lower(), model.lower()) for model in models)
     return term.names_any(names_in(record, term.field))
+
+
+def is_estimated(record: Record) -> bool:
+    """Whether a call makes totals inexact. An error with no tokens used none."""
+    return record.usage.estimated and (record.usage.input_tokens is not None or record.outcome != "error")
 
 
 def _count_tokens(usage: Usage) -> int | None:

@@ -45,6 +45,8 @@ class Trigger(msgspec.Struct, frozen=True, kw_only=True):
     """The filter that lists the calls holding the passage, if it can be searched for."""
     other_calls: int | None = None
     """How many other calls of the last seven days that filter lists."""
+    other_calls_filter: str | None = None
+    """The filter for just those other calls, whenever it is used."""
     media_index: int | None = None
     """Which of the request's images and other attachments it is, from 0. It is None for text."""
 

@@ -20,6 +20,7 @@ from playhead.wire.json_values import arguments_text, unescape_json
 from playhead.wire.parse import ParsedCall, read_answer_text, read_arguments
 
 _RECENT_DAYS = 7
+_MOMENT = "%Y-%m-%dT%H:%M:%S.%fZ"
 _LONGEST_PHRASE = 300
 _MOST_STEPS = 50
 _MOST_LOOKED_UP = 12
@@ -48,10 +49,11 @@ def describe_triggers(passages: Sequence[Passage], subject: ParsedCall, store: S
 
 def _with_other_calls(trigger: Trigger, subject: ParsedCall, store: Store) -> Trigger:
     if phrase := _find_phrase(trigger.text, subject, store):
-        filter = f"{phrase} since:{_RECENT_DAYS}d"
-        is_recent = subject.record.created_at >= datetime.now(UTC) - timedelta(days=_RECENT_DAYS)
-        others = store.count(filter) - (is_recent and subject.record.kind == "call")
-        return replace(trigger, filter=filter, other_calls=others)
+        until = datetime.now(UTC)
+        since = until - timedelta(days=_RECENT_DAYS)
+        others = f"{phrase} since:{since:{_MOMENT}} until:{until:{_MOMENT}} not:id:{subject.record.id}"
+        recent = f"{phrase} since:{_RECENT_DAYS}d"
+        return replace(trigger, filter=recent, other_calls=store.count(others), other_calls_filter=others)
     return trigger
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import msgspec
 from fastapi import APIRouter, Query, Response
 
+from playhead.db.pruned import has_pruned_calls
 from playhead.filters import FIELDS
 from playhead.filters.terms import METADATA
 from playhead.record import Record
@@ -37,6 +38,8 @@ class RowPage(msgspec.Struct):
     rows: list[RecordRow]
     next: str | None
     hints: list[Hint]
+    has_pruned: bool
+    """Whether retention has removed calls from the store, which totals still count."""
 
 
 class MatchCount(msgspec.Struct):
@@ -70,7 +73,9 @@ def list_records(store: CurrentStore, filter: str = "", limit: Limit = 50, befor
 def list_rows(store: CurrentStore, filter: str = "", limit: Limit = 50, before: str | None = None) -> Response:
     """The records that match a filter, each cut down to a small row of a table."""
     records, following, hints = _page(store, filter, limit, before)
-    return json_reply(RowPage([make_row(record) for record in records], following, hints))
+    return json_reply(
+        RowPage([make_row(record) for record in records], following, hints, has_pruned_calls(store.database))
+    )
 
 
 @router.get("/count", responses=gives(MatchCount))

@@ -1,12 +1,15 @@
 """Read a thread, a session or a trace."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, HTTPException, Query, Response
 
+from playhead.errors import RecordNotFound
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Findings
+from playhead.store.store import Store
 from playhead.threads.thread import load_thread
 from playhead.web.responses import gives, json_reply
 from playhead.web.state import CurrentStore
@@ -64,10 +67,19 @@ def list_thread_findings(store: CurrentStore, ref: Ref) -> Response:
     """The latest explanations of a run or of its steps."""
     thread = load_thread(store, ref)
     ids = {step.record.id for step in thread.steps}
-    own = [each for each in Findings(store.settings).list() if isinstance(each, Explanation) and each.record in ids]
-    # The newest word on the run as it stands now. An older one may have been overturned, or the run has gone on.
-    latest = next((each for each in own if each.thread and each.status == "done"), None)
-    holds = latest and latest.step and latest.record == thread.final.record.id
-    return json_reply(
-        ThreadFindings(list(map(summarize_finding, own[:_MOST_FINDINGS])), latest.id if latest and holds else None)
-    )
+    explanations = (each for each in Findings(store.settings).list() if isinstance(each, Explanation))
+    own = [each for each in explanations if each.record in ids or (each.step and each.step.record in ids)]
+    current = _find_current(store, own)
+    return json_reply(ThreadFindings(list(map(summarize_finding, own[:_MOST_FINDINGS])), current))
+
+
+def _find_current(store: Store, explanations: list[Explanation]) -> str | None:
+    """The newest that names a step, unless a later one overturned it or its own run has gone on since."""
+    seen = set[str]()
+    for each in explanations:
+        if each.thread and each.status == "done" and each.record not in seen:
+            seen.add(each.record)
+            with suppress(RecordNotFound):
+                if each.step and load_thread(store, each.record).final.record.id == each.record:
+                    return each.id
+    return None

@@ -232,7 +232,10 @@ def _impact_view(result: Impact, store: Store) -> ImpactView:
         scenarios=scenarios,
         slices=[
             SliceView(
-                it.scenario, it.name, it.verdict, it.reason, it.filter, it.matched, [pair.record for pair in it.worst]
+                *(it.scenario, it.name, it.verdict, it.reason, it.filter),
+                # Counted now, as the list that it leads to will be.
+                matched=store.count(it.filter),
+                worst=[pair.record for pair in it.worst],
             )
             for it in result.slices
         ],

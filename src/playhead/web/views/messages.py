@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from playhead.conversation import Media, Message, Other, Part, Reasoning, Refusal, Role, Text, ToolCall, ToolResult
-from playhead.db.records import is_estimated
 from playhead.evaluators.definition import is_unmeasured
 from playhead.experiments.explain.results import Explanation
+from playhead.filters.terms import is_estimated
 from playhead.record import Kind, Outcome, Record
 from playhead.text import clipped
 from playhead.web.views.votes import Tally, tally_votes

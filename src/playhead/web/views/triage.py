@@ -26,7 +26,7 @@ _FAILURE_TERMS = {
 
 
 class FailedCalls(msgspec.Struct):
-    """The calls of a group that failed in one way. `terms` is what `filter` adds to the group's own."""
+    """Those of some calls that failed in one way. `terms` is what `filter` adds to the filter of them all."""
 
     terms: str
     filter: str
@@ -47,10 +47,21 @@ class TriageView(msgspec.Struct):
 
     triage: Triage
     groups: list[GroupView]
+    failed: list[FailedCalls]
+    ungrouped: list[FailedCalls]
+    """Empty if no filter can select them: a filter has no OR, so it cannot leave out a group of several terms."""
 
 
 def triage_view(store: Store, found: Triage) -> TriageView:
-    return TriageView(found, [_group_view(store, group) for group in found.groups])
+    ways = () if found.checks or not found.failed else tuple(_FAILURE_TERMS)
+    rest = " ".join([found.filter, *(f"not:{group.terms[0]}" for group in found.groups)])
+    has_rest = found.groups and found.ungrouped and all(len(group.terms) == 1 for group in found.groups)
+    return TriageView(
+        found,
+        groups=[_group_view(store, group) for group in found.groups],
+        failed=list(_list_failed(store, found.filter, ways)),
+        ungrouped=list(_list_failed(store, rest, ways)) if has_rest else [],
+    )
 
 
 def list_explanations(store: Store, filter: str) -> list[FindingSummary]:
@@ -69,7 +80,7 @@ def _group_view(store: Store, group: FailureGroup) -> GroupView:
     subject = _read(store, [group.subject.removeprefix("thread:")])
     return GroupView(
         examples=[make_row(record) for record in _read(store, group.examples)],
-        lists=list(_list_failed(store, group)),
+        lists=list(_list_failed(store, group.filter, group.failures)),
         replay=next((record.id for record in subject if record.outcome != "ok"), None),
     )
 
@@ -82,7 +93,7 @@ def _read(store: Store, ids: Iterable[str]) -> Iterator[Record]:
             continue
 
 
-def _list_failed(store: Store, group: FailureGroup) -> Iterator[FailedCalls]:
-    for terms in (each for way in group.failures for each in _FAILURE_TERMS.get(way, ())):
-        if records := store.count(filter := f"{group.filter} {terms}"):
+def _list_failed(store: Store, among: str, ways: Iterable[str]) -> Iterator[FailedCalls]:
+    for terms in (each for way in ways for each in _FAILURE_TERMS.get(way, ())):
+        if records := store.count(filter := f"{among} {terms}".strip()):
             yield FailedCalls(terms, filter, records)

@@ -3,9 +3,9 @@
 import { url } from "./api.js";
 import { h } from "./dom.js";
 import { counted } from "./format.js";
-import { badge, recordLink } from "./ui.js";
+import { badge, recordLink, scrollable } from "./ui.js";
 
-export function triggerQuote({ text, where, record, is_missing, filter, other_calls: others }) {
+export function triggerQuote({ text, where, record, is_missing, other_calls_filter: filter, other_calls: others }) {
   const elsewhere = others ? `In ${counted(others, "other call")} this week` : "In no other call this week";
   const about = h(
     "div",
@@ -13,9 +13,9 @@ export function triggerQuote({ text, where, record, is_missing, filter, other_ca
     is_missing && badge("missing", "warn"),
     h("span", { class: "prose muted trigger-where" }, where),
     record && h("span", { class: "muted" }, "· brought in by ", recordLink(record)),
-    filter && h("a", { class: "end", href: others > 0 && url("/records", { filter }) }, elsewhere),
+    others !== null && h("a", { class: "end", href: others > 0 && filter && url("/records", { filter }) }, elsewhere),
   );
-  return h("div", { class: "trigger" }, h("blockquote", { class: "prose" }, text), about);
+  return h("div", { class: "trigger" }, scrollable(h("blockquote", { class: "prose" }, text)), about);
 }
 
 export function workbenchLink(record, finding, triggers, tone = "") {

@@ -33,11 +33,24 @@ export function facts(pairs) {
   return h("dl", { class: "facts" }, given.map(([name, value]) => [h("dt", name), h("dd", {}, value)]));
 }
 
+const overflows = new ResizeObserver((entries) => {
+  for (const { target } of entries) {
+    if (target.scrollWidth > target.clientWidth || target.scrollHeight > target.clientHeight) target.tabIndex = 0;
+    else target.removeAttribute("tabindex");
+  }
+});
+
+/** A box that the Tab key stops at while there is something to scroll in it. */
+export function scrollable(box) {
+  overflows.observe(box);
+  return box;
+}
+
 /** `columns` hold `{title, cell(row), class}`. With `href(row)` a click anywhere on a row follows it. */
 export function table(columns, rows, href) {
   const head = h("tr", columns.map((column) => h("th", { class: column.class, scope: "col" }, column.title)));
   const body = rows.map((row) => tableRow(columns, row, href));
-  return h("div", { class: "table-frame" }, h("table", { class: "table" }, h("thead", head), h("tbody", body)));
+  return scrollable(h("div", { class: "table-frame" }, h("table", { class: "table" }, h("thead", head), h("tbody", body))));
 }
 
 export function tableRow(columns, row, href) {
@@ -124,13 +137,13 @@ export async function copy(text, what) {
 }
 
 async function whileBusy(element, action, report) {
-  const focused = document.activeElement === element;
-  element.disabled = true;
+  if (element.ariaDisabled) return;
+  // Not `disabled`, which drops the keyboard's focus, so that a dialog has nowhere to give it back to.
+  element.ariaDisabled = "true";
   try {
     await action();
   } catch (error) {
     if (error.name !== "AbortError") report(error);
   }
-  element.disabled = false;
-  if (focused && document.activeElement === document.body) element.focus();
+  element.ariaDisabled = null;
 }

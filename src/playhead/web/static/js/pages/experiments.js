@@ -1,6 +1,6 @@
 // The experiments that are running or have ended.
 
-import { get, mayWrite } from "../lib/api.js";
+import { get, mayWrite, url } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, money } from "../lib/format.js";
 import { shortcut } from "../lib/keys.js";
@@ -18,11 +18,11 @@ const findingCell = (finding) => [
 
 const COLUMNS = [
   { title: "Started", class: "muted experiment-time", cell: (finding) => moment(finding.created_at) },
-  { title: "Kind", class: "wide-only", cell: (finding) => finding.kind },
+  { title: "Kind", cell: (finding) => finding.kind },
   { title: "Result", cell: status },
   { title: "Finding", class: "experiment-sentence", cell: findingCell },
-  { title: "Calls", class: "number wide-only", cell: (finding) => count(finding.calls) },
-  { title: "Cost", class: "number wide-only", cell: (finding) => money(finding.cost_usd) },
+  { title: "Calls", class: "number wide-only", cell: (finding) => h("a", { href: url("/records", { filter: `finding:${finding.id}` }) }, count(finding.calls)) },
+  { title: "Cost", class: "number", cell: (finding) => money(finding.cost_usd) },
 ];
 
 export default async function experiments({ query, signal }) {

@@ -68,6 +68,7 @@ export default async function records({ query: { filter = "", before, review: is
     h("div", { class: "row" }, heading, matches, !before && follow({ load, show, table, signal }), h("div", { class: "row end" }, quickFilters, reviewing.toggle, impact)),
     filterBox({ value: filter, onSubmit, signal }),
     advice,
+    first.has_pruned && /(^|\s)until:/.test(filter) && h("p", { class: "muted" }, "Some calls have been pruned. The overview may count more calls than can be listed here."),
     unmeasured,
     h("section", { class: "panel" }, table.element, nothing),
     h("nav", { class: "row end", "aria-label": "Pages of records" }, newest, older),

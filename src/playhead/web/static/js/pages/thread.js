@@ -2,11 +2,11 @@
 
 import { get, mayWrite, url } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { about, count, counted, duration, score, shortId, term, totalCost } from "../lib/format.js";
+import { FAILED, about, count, counted, duration, score, shortId, term, totalCost } from "../lib/format.js";
 import { shortcut } from "../lib/keys.js";
 import { startExplain } from "../lib/launch.js";
 import { promote } from "../lib/record-actions.js";
-import { navigate, remember, setTitle } from "../lib/router.js";
+import { navigate, remember, setTitle, withQuery } from "../lib/router.js";
 import { refOf, stepPath, threadTitle } from "../lib/threads.js";
 import { button, dialog, field, moment, notice, notMeasured, panel, toast } from "../lib/ui.js";
 import { voteShortcuts } from "../lib/votes.js";
@@ -35,8 +35,17 @@ export default async function threadPage({ params: [by, name], query, signal }) 
   setTitle(threadTitle(ref));
   const loadFindings = () => get("/api/thread/findings", { ref }, signal);
   const explained = await loadFindings();
-  const marked = query.finding ?? explained.current;
-  const blame = marked && (await get(`/api/findings/${encodeURIComponent(marked)}`, {}, signal)).explain?.result;
+  const readFinding = async (id) => id && (await get(`/api/findings/${encodeURIComponent(id)}`, {}, signal)).explain?.result;
+  // A link can outlast its finding.
+  const blame = (await readFinding(query.finding).catch((error) => (error.status === 404 ? null : Promise.reject(error)))) || (await readFinding(explained.current));
+  const blamed = thread.steps.find((step) => step.row.id === blame?.step?.record);
+  const renumbered = blamed && blamed.number !== blame.step.number && ` Its step ${blame.step.number} is step ${blamed.number} on this page.`;
+  async function loadOthers() {
+    const latest = await loadFindings();
+    // An experiment that ends while the page is open marks its step at once.
+    if (latest.current !== explained.current && !signal.aborted && !document.querySelector("dialog[open]")) navigate(withQuery({ finding: "" }), { replace: true });
+    return others(latest);
+  }
   const others = ({ findings }) => findings.filter(({ id }) => id !== blame?.id);
   const forks = forkPanel(ref, signal, (id) => thread.steps.find((step) => step.row.id === id)?.number);
   const fork = (number) => forks.ask(number).catch((error) => toast(error.message, "bad"));
@@ -77,7 +86,7 @@ export default async function threadPage({ params: [by, name], query, signal }) 
   function draw(latest) {
     const isSame = latest.steps.length === thread.steps.length && actions.hasChildNodes();
     thread = latest;
-    fill(totals, totalsView(thread));
+    fill(totals, totalsView(thread, by));
     if (!isSame) fill(actions, actionsView(thread, by, () => choose(thread.steps.length)));
     bars.show(thread);
     steps.show(thread);
@@ -86,8 +95,8 @@ export default async function threadPage({ params: [by, name], query, signal }) 
   const view = h("div", { class: "thread stack", onclick },
     h("div", { class: "row" }, h("h1", threadTitle(ref)), actions),
     panel(null, totals),
-    blame && notice([blame.summary, " ", h("a", { href: `/experiments/${blame.id}` }, "The evidence")], "warn"),
-    others(explained).length > 0 && panel("Experiments on this run", findingLines(others(explained), () => loadFindings().then(others), signal)),
+    blame && notice([blame.summary, renumbered, " ", h("a", { href: `/experiments/${blame.id}` }, "The evidence")], "warn"),
+    others(explained).length > 0 && panel("Experiments on this run", findingLines(others(explained), loadOthers, signal)),
     forks.element,
     h("div", { class: "thread-columns" }, bars.element, steps.element));
   watch(thread, { load, draw, signal, pause: () => Math.max(PERIOD_MS, work * REST_PER_WORK) });
@@ -118,7 +127,6 @@ export default async function threadPage({ params: [by, name], query, signal }) 
 function actionsView({ ref, steps, replay_from }, by, toLast) {
   return [
     steps.length > 1 && button("Last step", toLast),
-    h("a", { class: "button", href: url("/records", { filter: term(by, ref.slice(by.length + 1)) }) }, "List the records"),
     button("Compare", () => compare(ref), { title: "Find where another run parted from this one" }),
     h("a", { class: "button", href: url("/api/thread/export.zip", { ref }), title: "A zip that a teammate can import or play back" }, "Download"),
     replay_from !== null && [
@@ -148,12 +156,13 @@ function votesFigure(steps) {
   return links.length > 0 && ["Feedback", links.map((link, at) => [at > 0 && " · ", link])];
 }
 
-function totalsView({ ref, totals, started_at, duration_ms, unmeasured, fork_of, steps }) {
+function totalsView({ ref, totals, started_at, duration_ms, unmeasured, fork_of, steps }, by) {
+  const listed = (...terms) => url("/records", { filter: [term(by, ref.slice(by.length + 1)), ...terms].join(" ") });
   const figures = [
     ["Started", moment(started_at)],
     ["Took", duration(duration_ms)],
-    ["Steps", count(totals.calls)],
-    ["Errors", h("span", { class: totals.errors > 0 && "at-fault" }, count(totals.errors))],
+    ["Steps", h("a", { href: listed(), title: "List the records" }, count(totals.calls))],
+    ["Errors", totals.errors > 0 ? h("a", { class: "at-fault", href: listed(FAILED), title: "List the errors" }, count(totals.errors)) : "0"],
     ["Tokens in / out", [totals.input_tokens, totals.output_tokens].map((tokens) => about(count(tokens), totals.estimated_calls)).join(" / ")],
     ["Cost", h("span", { title: totals.unpriced_calls > 0 && `${counted(totals.unpriced_calls, "call")} with no known price` }, totalCost(totals))],
     ["Mean score", unmeasured ? notMeasured() : score(totals.score)],

@@ -10,7 +10,7 @@ import { navigate, setTitle, withQuery } from "../lib/router.js";
 import { listRuns, refreshRunning, runEvents, stopRun } from "../lib/running.js";
 import { button, dialog, empty, moment, notice, panel } from "../lib/ui.js";
 import { refreshVotes } from "../lib/votes.js";
-import { groupView, withCode } from "./triage/group.js";
+import { failedLink, groupView, withCode } from "./triage/group.js";
 
 const PERIODS = [["Last day", "since:1d"], ["Last week", "since:7d"], ["Any time", ""]];
 const MOST_TESTS = 5;
@@ -167,19 +167,21 @@ function estimateText({ groups, calls, cost_usd, cut_short }) {
   return `Testing ${counted(groups, "group")} in about ${priced(calls, cost_usd)}.${cut_short ? " The cap will cut it short." : ""}`;
 }
 
-function resultView({ view: { triage, groups }, at, isEarlier }, tests, askToTest, signal) {
+function resultView({ view: { triage, groups, failed, ungrouped }, at, isEarlier }, tests, askToTest, signal) {
   const earlier = isEarlier && notice(["These are the groups as they were at ", moment(new Date(at).toISOString()), ". ", h("a", { href: withQuery({ test: "" }) }, "Find them as they are now")], "warn");
   const notes = [earlier, triage.notes.map((note) => notice(withCode(note), "warn"))];
   const listed = (label, filter) => h("a", { href: url("/records", { filter: `${triage.filter} ${filter}`.trim(), review: 1 }) }, label);
+  const links = (lists) => lists.map((each, place) => [place > 0 && ", ", failedLink(each)]);
+  const counts = triage.records > 0 && h("p", h("a", { href: url("/records", { filter: triage.filter }) }, `${counted(triage.records, "call")} in all`), failed.length > 0 && [": ", links(failed)]);
   if (!groups.length) {
     const next = triage.records ? listed("Review these calls, and mark the bad ones", "is:final") : h("a", { href: triage.filter ? "/triage" : "/" }, triage.filter ? "Clear the filter" : "How to send the first call");
-    return [panel(null, empty("No groups", h("p", triage.summary), next)), notes, testsView(tests)];
+    return [panel(null, empty("No groups", h("p", triage.summary), counts, next)), notes, testsView(tests)];
   }
   const isOpen = triage.groups.some(({ cause }) => cause?.verdict !== "confirmed");
-  const rest = triage.ungrouped > 0 && `${counted(triage.ungrouped, "failed call")} ${triage.ungrouped === 1 ? "is" : "are"} in no group. `;
+  const rest = triage.ungrouped > 0 && [`${counted(triage.ungrouped, "failed call")} ${triage.ungrouped === 1 ? "is" : "are"} in no group`, ungrouped.length > 0 && [": ", links(ungrouped)], ". "];
   return [
     h("div", { class: "row" },
-      h("div", h("p", { class: "triage-summary" }, triage.summary), isOpen && h("p", { class: "muted" }, triage.caveat)),
+      h("div", h("p", { class: "triage-summary" }, triage.summary), counts, isOpen && h("p", { class: "muted" }, triage.caveat)),
       askToTest && button("Test the groups", askToTest, { class: "primary end writes", title: "Find each group's cause by experiment" })),
     notes,
     triage.groups.map((group, place) => groupView({ ...group, ...groups[place] }, place + 1, triage.checks, signal)),

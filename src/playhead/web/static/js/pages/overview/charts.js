@@ -25,12 +25,14 @@ export function charts(view, zoom) {
 function chart(metric, view, cover, zoom) {
   const { total } = view.whole;
   const value = metric.value(total);
+  const link = (text, ...terms) => h("a", { href: view.records(terms) }, text);
+  const figure = metric.describe?.(total) ?? metric.format(value);
   const heading = h(
     "div",
     { class: "chart-heading" },
     h("h2", metric.title),
-    h("strong", metric.describe?.(total) ?? metric.format(value)),
-    h("span", { class: "muted clip" }, metric.aside(total) || ""),
+    h("strong", metric.isCount ? link(figure) : figure),
+    h("span", { class: "muted" }, metric.aside(total, link) || ""),
   );
   const content = value === null ? h("p", { class: "chart-missing muted" }, metric.missing) : plot(metric, view, cover, zoom);
   return h("section", { class: "panel chart" }, heading, content);
@@ -70,7 +72,8 @@ function plot(metric, view, cover, zoom) {
     },
   });
   const axes = h("div", { "aria-hidden": "true" }, valueAxis(top, metric.format), timeAxis(view));
-  return h("div", { class: "chart-plot" }, axes, area, view.marks.map((mark) => markLink(mark, view)));
+  const style = { "--label": Math.max(...[top, top / 2].map((level) => metric.format(level).length)) };
+  return h("div", { class: "chart-plot", style }, axes, area, view.marks.map((mark) => markLink(mark, view)));
 }
 
 function reading(metric, view, traces, { period, trace: chosen }) {

@@ -1,6 +1,9 @@
 // What each chart shows. `behind(point)` gives the filter for the calls that account for its value, and says how many they are.
+// `aside(total, link)` stands beside the title, where `link(text, ...terms)` leads to the calls that a figure counted.
 
 import { FAILED, about, count, counted, duration, money, percent, score, totalCost } from "../../lib/format.js";
+
+const UNPRICED = "not:cost>=0";
 
 const METRICS = [
   {
@@ -8,6 +11,7 @@ const METRICS = [
     bars: true,
     value: (point) => point.calls,
     format: count,
+    isCount: true,
     least: 2,
     aside: (total) => total.input_tokens && `${about(count(total.input_tokens + total.output_tokens), total.estimated_calls)} tokens`,
   },
@@ -16,7 +20,7 @@ const METRICS = [
     value: (point) => point.score,
     format: score,
     least: 1,
-    aside: (total) => (total.scored_calls ? `mean of ${counted(total.scored_calls, "call")}` : ""),
+    aside: (total, link) => total.scored_calls > 0 && ["mean of ", link(counted(total.scored_calls, "call"), "score>=0")],
     behind: (point) => ["score>=0", counted(point.scored_calls, "scored call")],
     missing: "No call here has a score. Add an evaluator to playhead.toml.",
   },
@@ -26,7 +30,7 @@ const METRICS = [
     format: percent,
     least: 0.02,
     colour: "var(--bad)",
-    aside: (total) => counted(total.errors, "error"),
+    aside: (total, link) => (total.errors > 0 ? link(counted(total.errors, "error"), FAILED) : "0 errors"),
     behind: (point) => point.errors > 0 && [FAILED, counted(point.errors, "error")],
   },
   {
@@ -36,7 +40,7 @@ const METRICS = [
     least: 0.02,
     colour: "var(--bad)",
     isShown: (total) => total.rated_calls > 0,
-    aside: (total) => `${count(total.down_calls)} down, of ${counted(total.rated_calls, "call")} with a vote`,
+    aside: (total, link) => [link(counted(total.down_calls, "call"), "feedback:down"), " · ", link(`${count(total.rated_calls)} rated`, "feedback:*")],
     behind: (point) => point.down_calls > 0 && ["feedback:down", `${counted(point.down_calls, "call")} with a thumb down`],
   },
   {
@@ -56,10 +60,10 @@ const METRICS = [
     format: money,
     describe: totalCost,
     least: 1e-6,
-    aside: (total) =>
-      [[total.unpriced_calls, "unpriced"], [total.estimated_calls, "estimated"]]
-        .flatMap(([calls, what]) => (calls > 0 ? `${counted(calls, "call")} ${what}` : []))
-        .join(", "),
+    aside: ({ unpriced_calls: unpriced, estimated_calls: estimated }, link) => [
+      unpriced > 0 && link(`${counted(unpriced, "call")} unpriced`, UNPRICED),
+      estimated > 0 && [unpriced > 0 && ", ", link(`${counted(estimated, "call")} estimated`, "is:estimated")],
+    ],
     behind: (point) => point.unpriced_calls > 0 && ["cost>=0", "the calls with a price"],
     missing: "No call here has a price. Add your models' prices to playhead.toml.",
   },

@@ -28,7 +28,7 @@ export function groupsPanel(view) {
   const tokens = (title, field) => ({ title, class: "number wide-only", cell: ({ total }) => about(count(total[field]), total.estimated_calls) });
   const columns = [
     { title: SPLITS[view.by], cell: name },
-    figure("Calls", count, "calls"),
+    { title: "Calls", class: "number", cell: (group) => h("a", { href: href(group) }, count(group.total.calls)) },
     { title: "Errors", class: "number", cell: errors },
     ...(view.whole.total.rated_calls > 0 ? [{ title: "Thumbs down", class: "number wide-only", cell: down }] : []),
     figure("p50", duration, "latency_p50_ms"),

@@ -2,7 +2,7 @@
 
 import { fill, h } from "../../lib/dom.js";
 import { about, UNKNOWN, duration, money, score } from "../../lib/format.js";
-import { refOf, stepPath, threadPath } from "../../lib/threads.js";
+import { stepPath } from "../../lib/threads.js";
 import { badge, moment, notMeasured, outcome, table, tableRow } from "../../lib/ui.js";
 import { thumbs } from "../../lib/votes.js";
 
@@ -11,7 +11,6 @@ const LOW_SCORE = 0.5;
 const href = (row) => `/records/${row.id}`;
 const text = (value, tone) => h("span", { class: tone, title: value }, value || UNKNOWN);
 const marks = (row) => [row.kind !== "call" && badge(row.kind, "accent"), row.tags.map((tag) => badge(tag))];
-const sessionLink = ({ session }) => session && h("a", { href: threadPath(refOf("session", session)), title: session }, session);
 const threadLink = ({ id }) => h("a", { href: stepPath(id), title: "Show this step in its thread" }, "Open");
 const scoreCell = (row) => (row.unmeasured ? notMeasured(UNKNOWN) : h("span", { class: (row.score ?? 1) < LOW_SCORE && "at-fault" }, score(row.score)));
 
@@ -19,15 +18,14 @@ const COLUMNS = [
   { title: "Time", cell: (row) => h("a", { href: href(row) }, moment(row.created_at)) },
   { title: "Outcome", class: "outcome-cell", cell: (row) => (row.outcome === "ok" ? text("ok", "muted") : outcome(row)) },
   { title: "Model", class: "name-cell", cell: (row) => text(row.model) },
-  { title: "Scenario", class: "name-cell wide-only", cell: (row) => text(row.scenario) },
+  { title: "Scenario", class: "name-cell scenario-cell", cell: (row) => text(row.scenario) },
   { title: "Question", class: "question-cell", cell: (row) => text(row.question) },
-  { title: "Answer", class: "wide-only", cell: (row) => (row.error ? text(row.error, "at-fault") : text(row.answer, "muted")) },
-  { title: "Latency", class: "number", cell: (row) => duration(row.latency_ms) },
+  { title: "Answer", class: "answer-cell", cell: (row) => (row.error ? text(row.error, "at-fault") : text(row.answer, "muted")) },
+  { title: "Latency", class: "number wide-only", cell: (row) => duration(row.latency_ms) },
   { title: "Cost", class: "number cost-cell wide-only", cell: (row) => about(money(row.cost_usd), row.estimated) },
   { title: "Score", class: "number score-cell", cell: scoreCell },
   { title: "Feedback", class: "votes-cell", cell: (row) => thumbs(row.id, row.votes, { inList: true }) },
   { title: "Thread", class: "thread-cell", cell: threadLink },
-  { title: "Session", class: "extra-cell session-cell", cell: sessionLink },
   { title: "Tags", class: "extra-cell tags-cell", cell: marks },
 ];
 

@@ -5,7 +5,7 @@ import { fill, h } from "../../lib/dom.js";
 import { count, counted, percent, shortId } from "../../lib/format.js";
 import { startExplain } from "../../lib/launch.js";
 import { openCase } from "../../lib/record-actions.js";
-import { badge, button, copy, facts, moment } from "../../lib/ui.js";
+import { badge, button, facts, moment } from "../../lib/ui.js";
 import { thumbs } from "../../lib/votes.js";
 import { findingLines } from "../finding/status.js";
 
@@ -20,6 +20,9 @@ const WAYS = {
 const TONES = { confirmed: "accent", probable: "warn" };
 
 const reviewPath = (filter) => url("/records", { filter, review: 1 });
+
+/** A link to the calls that failed in one way. */
+export const failedLink = ({ filter, records, terms }) => h("a", { href: reviewPath(filter) }, `${count(records)} ${WAYS[terms]}`);
 
 /** A sentence whose parts in backticks are set as code. */
 export function withCode(sentence) {
@@ -56,14 +59,14 @@ function rates({ rate, rest_rate }) {
 }
 
 function factsView({ filter, records, lists, began, ended, threads, failed, command }) {
-  const failures = lists.map((each) => h("div", h("a", { href: reviewPath(each.filter) }, `${count(each.records)} ${WAYS[each.terms]}`)));
+  const failures = lists.map((each) => h("div", failedLink(each)));
   return facts([
     ["Filter", h("code", filter)],
     ["Calls", [h("a", { href: url("/records", { filter }) }, `${count(records)} in all`), failures]],
     ["Threads", threads < failed && `The failures are in ${counted(threads, "thread")}`],
-    ["Began", began ? [moment(began), h("span", { class: "muted" }, ", your time")] : "No clear start"],
+    ["Began", began && [moment(began), h("span", { class: "muted" }, ", your time")]],
     ["Ended", ended && moment(ended)],
-    ["Test", h("code", command)],
+    ["Command", h("code", command)],
   ]);
 }
 
@@ -75,7 +78,7 @@ function exampleView({ id, question, answer, error, votes }) {
   return h("div", { class: "group-example" }, text, thumbs(id, votes));
 }
 
-function actions({ filter, lists, examples, replay, subject, summary, command, cause }, checks) {
+function actions({ filter, lists, examples, replay, subject, summary, cause }, checks) {
   const [most] = lists.toSorted((one, other) => other.records - one.records);
   const story = [summary, `The filter ${filter} selects the group.`, cause?.summary].filter(Boolean).join("\n");
   const test =
@@ -85,6 +88,5 @@ function actions({ filter, lists, examples, replay, subject, summary, command, c
   return h("div", { class: "row group-actions" },
     h("a", { class: "button", href: reviewPath(most?.filter ?? filter) }, "Review the calls"),
     test,
-    examples.length > 0 && button("Open a case", () => openCase(subject, { story, checks, finding: cause?.finding }), { class: "writes", "data-action": "case", title: "Keep a typical failure until it is fixed" }),
-    button("Copy command", () => copy(command, "Command"), { class: "quiet" }));
+    examples.length > 0 && button("Open a case", () => openCase(subject, { story, checks, finding: cause?.finding }), { class: "writes", "data-action": "case", title: "Keep a typical failure until it is fixed" }));
 }
