@@ -61,7 +61,7 @@ def overview_and_lists(page, url):
     press(page, "Records", "link")
     expect(page.locator(".match-count")).to_contain_text("records")
     yield "records"
-    yield from dialogs(page, "Impact on these…")
+    yield from dialogs(page, "Measure impact")
     page.get_by_role("combobox").fill("s")
     page.get_by_role("option").first.wait_for()
     yield "suggestions"

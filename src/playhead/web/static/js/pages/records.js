@@ -33,7 +33,7 @@ export default async function records({ query: { filter = "", before, review: is
 
   const table = recordTable();
   const nothing = nothingFound(filter, before);
-  const impact = button("Impact on these…", () => startImpact({ filter: meant }), { class: "writes" });
+  const impact = button("Measure impact", () => startImpact({ filter: meant }), { class: "writes" });
   const quickFilters = h("nav", { class: "row quick-filters", "aria-label": "Quick filters" }, QUICK_FILTERS.map((each) => quickFilter(filter, ...each)));
   const newest = before && h("a", { class: "button", href: url("/records", { filter }) }, "Newest");
   const older = h("a", { class: "button", rel: "next" }, "Older");

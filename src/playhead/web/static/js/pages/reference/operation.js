@@ -19,7 +19,7 @@ export function operationView(operation, schemas) {
   return h(
     "details",
     { id, class: "operation" },
-    h("summary", line, h("a", { href: `#${id}`, "aria-label": `Link to ${operation.summary}` }, "#")),
+    h("summary", line),
     h(
       "div",
       { class: "stack" },
