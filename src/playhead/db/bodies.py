@@ -2,7 +2,7 @@
 
 import contextlib
 from bisect import bisect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
 from itertools import accumulate, groupby
 from operator import itemgetter
@@ -71,12 +71,24 @@ class BodyLocations(NamedTuple):
     asked_sha256: bytes | None
 
 
-class _NewPieces(Struct, frozen=True):
-    """A request's longest prefix that is known to be stored, and the pieces after it, each with its hash."""
+class _NewPieces(Struct, gc=False):
+    """A request's longest prefix that is known to be stored, and the hashes of the pieces after it."""
 
     link: int
     known: int
-    pieces: list[tuple[bytes, memoryview]]
+    hashes: list[bytes]
+
+
+class _Staged(Struct):
+    """A batch whose new pieces are compressed and uploaded. It holds for as long as the store's generation lasts."""
+
+    batch: Sequence[Bodies]
+    generation: int | None
+    last_piece: int
+    requests: dict[_SplitRequest, _NewPieces]
+    piece_ids: dict[bytes, int]
+    places: dict[bytes, packs.Location]
+    words: dict[bytes, Sequence[str]]
 
 
 class BodyWriter:
@@ -85,89 +97,139 @@ class BodyWriter:
     def __init__(self) -> None:
         self._prefixes: dict[bytes, int] = {}
         self._generation: int | None = None
+        self._staged: _Staged | None = None
 
     def clear_cache(self) -> None:
         """Call this when a transaction fails, since the links that it made are gone."""
         self._prefixes.clear()
+        self._staged = None
+
+    def stage(self, connection: Connection, batch: Sequence[Bodies]) -> None:
+        """Do ahead of `write` all that only reads the database, so that other writers do not wait for it."""
+        self._staged = self._stage(connection, batch)
 
     def write(self, connection: Connection, batch: Sequence[Bodies]) -> list[BodyLocations]:
         """Store the pieces and links that are new, and return where each exchange's bodies are."""
-        generation = connection.scalar(_GENERATION)
-        if generation != self._generation or len(self._prefixes) > _MAX_REMEMBERED:
-            self._generation = generation
-            self.clear_cache()
-        new_pieces = {
-            each: self._find_new_pieces(each) for bodies in batch for each in (bodies.request, bodies.asked) if each
-        }
-        hashes = {digest for new in new_pieces.values() for digest, _ in new.pieces}
-        trie = _Trie(connection, hashes | {bodies.response_sha256[:_HASH_BYTES] for bodies in batch})
-        places = []
+        staged, self._staged = self._staged, None
+        if staged and (staged.batch != batch or staged.generation != connection.scalar(_GENERATION)):
+            # Its pack may have been deleted as unused, or hold the text of a call that has since been forgotten.
+            packs.discard(connection, staged.places.values())
+            staged = None
+        staged = staged or self._stage(connection, batch)
+        trie, ids, places = _Trie(connection, _add_pieces(connection, staged)), staged.piece_ids, []
+
+        def extend(request: _SplitRequest) -> int:
+            new = staged.requests[request]
+            link = new.link
+            for count, digest in enumerate(new.hashes, new.known + 1):
+                link = trie.link(link, ids[digest])
+                if prefix := request.prefixes.get(count):
+                    self._prefixes[prefix] = link
+            return link
+
         for bodies in batch:
-            request, asked = bodies.request, bodies.asked
-            link = self._extend(trie, request, new_pieces[request])
-            response = trie.piece(bodies.response_sha256[:_HASH_BYTES], bodies.response, bodies.response_text)
-            original = (self._extend(trie, asked, new_pieces[asked]), asked.sha256) if asked else (None, None)
-            places.append(BodyLocations(link, response, request.sha256, bodies.response_sha256, *original))
-        trie.flush()
+            request, asked, digest = bodies.request, bodies.asked, bodies.response_sha256
+            link, original = extend(request), (extend(asked), asked.sha256) if asked else (None, None)
+            places.append(BodyLocations(link, ids[digest[:_HASH_BYTES]], request.sha256, digest, *original))
+        insert_rows(connection, links, trie.new_links)
         return places
 
-    def _find_new_pieces(self, request: _SplitRequest) -> _NewPieces:
+    def _stage(self, connection: Connection, batch: Sequence[Bodies]) -> _Staged:
+        generation, last_piece = connection.scalar(_GENERATION), read_max(connection, pieces.c.id)
+        if generation != self._generation or len(self._prefixes) > _MAX_REMEMBERED:
+            self._generation = generation
+            self._prefixes.clear()
+        requests: dict[_SplitRequest, _NewPieces] = {}
+        parts: dict[bytes, bytes | memoryview] = {}
+        texts: dict[bytes, str] = {}
+        for bodies in batch:
+            requests[bodies.request] = self._find_new_pieces(bodies.request, parts)
+            if (digest := bodies.response_sha256[:_HASH_BYTES]) not in parts:
+                parts[digest], texts[digest] = bodies.response, bodies.response_text
+            if bodies.asked:
+                requests[bodies.asked] = self._find_new_pieces(bodies.asked, parts)
+        ids: dict[bytes, int] = look_up(connection, pieces.c.hash, pieces.c.id, parts)
+        _skip_stored_links(connection, requests, ids, self._prefixes)
+        new = [digest for digest in parts if digest not in ids]
+        places = dict(zip(new, packs.write(connection, [compress(parts[digest]) for digest in new]), strict=True))
+        words = {
+            digest: search.make_entries(
+                connection, texts[digest] if digest in texts else extract_request_text(parts[digest])
+            )
+            for digest in new
+        }
+        return _Staged(batch, generation, last_piece, requests, ids, places, words)
+
+    def _find_new_pieces(self, request: _SplitRequest, parts: dict[bytes, bytes | memoryview]) -> _NewPieces:
+        """Hash the pieces after the longest prefix that is remembered, and add them to `parts`."""
         link, known = ROOT, 0
         for count, prefix in reversed(request.prefixes.items()):
             if prefix in self._prefixes:
                 link, known = self._prefixes[prefix], count
                 break
-        start, rest = request.ends[known - 1] if known else 0, []
+        start, hashes = request.ends[known - 1] if known else 0, []
         whole = memoryview(request.data)
         for end in request.ends[known:]:
             data, start = whole[start:end], end
-            rest.append((sha256(data).digest()[:_HASH_BYTES], data))
-        return _NewPieces(link, known, rest)
+            hashes.append(digest := sha256(data).digest()[:_HASH_BYTES])
+            parts[digest] = data
+        return _NewPieces(link, known, hashes)
 
-    def _extend(self, trie: "_Trie", request: _SplitRequest, new: _NewPieces) -> int:
-        """Add what is new in a request, and return its last link."""
-        link = new.link
-        for count, (digest, data) in enumerate(new.pieces, new.known + 1):
-            link = trie.link(link, trie.piece(digest, data))
-            if prefix := request.prefixes.get(count):
-                self._prefixes[prefix] = link
-        return link
+
+def _skip_stored_links(
+    connection: Connection,
+    requests: Mapping[_SplitRequest, _NewPieces],
+    piece_ids: Mapping[bytes, int],
+    prefixes: dict[bytes, int],
+) -> None:
+    """Follow each request as far as the stored trie has it, and remember those prefixes."""
+    children: dict[tuple[int, int], int | None] = {}
+    for request, new in requests.items():
+        known = new.known
+        for digest in new.hashes:
+            if (piece := piece_ids.get(digest)) is None:
+                break
+            if (step := (new.link, piece)) not in children:
+                children[step] = connection.scalar(_CHILD, {"parent": new.link, "piece": piece})
+            if (child := children[step]) is None:
+                break
+            new.link, new.known = child, new.known + 1
+            if prefix := request.prefixes.get(new.known):
+                prefixes[prefix] = child
+        del new.hashes[: new.known - known]
+
+
+def _add_pieces(connection: Connection, staged: _Staged) -> int:
+    """Number and store the staged pieces that are still new, and return the highest id that was in use before."""
+    ids, last = staged.piece_ids, read_max(connection, pieces.c.id)
+    if last != staged.last_piece:  # Another writer may have stored some of them.
+        ids |= look_up(connection, pieces.c.hash, pieces.c.id, staged.places)
+    last = max(last, read_cleanup(connection).last_piece)
+    new = {digest: piece for piece, digest in enumerate([each for each in staged.places if each not in ids], last + 1)}
+    insert_rows(connection, pieces, [(piece, digest, *staged.places[digest]) for digest, piece in new.items()])
+    search.add(connection, [(piece, staged.words[digest]) for digest, piece in new.items()])
+    ids |= new
+    return last
 
 
 class _Trie:
-    """The stored pieces and links, together with those that one transaction is about to add."""
+    """The stored links, together with those that one transaction is about to add."""
 
-    def __init__(self, connection: Connection, hashes: set[bytes]) -> None:
-        self._connection = connection
-        self._last_piece = max(read_max(connection, pieces.c.id), read_cleanup(connection).last_piece)
+    def __init__(self, connection: Connection, last_piece: int) -> None:
+        self.new_links: list[tuple[int, int, int]] = []
+        self._connection, self._last_piece = connection, last_piece
         self._last_link = read_max(connection, links.c.id)
-        self._piece_ids: dict[bytes, int] = look_up(connection, pieces.c.hash, pieces.c.id, hashes)
         self._link_ids: dict[tuple[int, int], int] = {}
-        self._new_pieces: list[tuple[int, bytes, bytes | memoryview, str | None]] = []
-        self._new_links: list[tuple[int, int, int]] = []
-
-    def piece(self, digest: bytes, data: bytes | memoryview, text: str | None = None) -> int:
-        if (piece := self._piece_ids.get(digest)) is None:
-            piece = self._piece_ids[digest] = self._last_piece + len(self._new_pieces) + 1
-            self._new_pieces.append((piece, digest, data, text))
-        return piece
 
     def link(self, parent: int, piece: int) -> int:
-        link = self._link_ids.get((parent, piece))
-        if link is None and parent <= self._last_link and piece <= self._last_piece:
-            link = self._connection.scalar(_CHILD, {"parent": parent, "piece": piece})
-        if link is None:
-            link = self._last_link + len(self._new_links) + 1
-            self._new_links.append((link, parent, piece))
-        self._link_ids[parent, piece] = link
+        if (link := self._link_ids.get(step := (parent, piece))) is None:
+            if parent <= self._last_link and piece <= self._last_piece:
+                link = self._connection.scalar(_CHILD, {"parent": parent, "piece": piece})
+            if link is None:
+                link = self._last_link + len(self.new_links) + 1
+                self.new_links.append((link, parent, piece))
+            self._link_ids[step] = link
         return link
-
-    def flush(self) -> None:
-        new = self._new_pieces
-        packs.add(self._connection, [(piece, digest, compress(data)) for piece, digest, data, _ in new])
-        insert_rows(self._connection, links, self._new_links)
-        texts = [(piece, extract_request_text(data) if text is None else text) for piece, _, data, text in new]
-        search.add(self._connection, texts)
 
 
 def read_request(connection: Connection, link: int) -> bytes:

@@ -71,7 +71,8 @@ class Copier:
                     if in_place:
                         numbers = self._place(new, batch, _read_between(old, schema.exchanges, first, last))
                     else:
-                        numbers = dict(zip(batch, exchanges.add(new, self._writer, [*batch.values()]), strict=True))
+                        added = exchanges.add(new, self._writer, exchanges.pack([*batch.values()]))
+                        numbers = dict(zip(batch, added, strict=True))
                     derived = _copy_derived(old, new, first, last, numbers)
                     nodes = steps.read_nodes(old, numbers)
                     if in_place:

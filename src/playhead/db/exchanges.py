@@ -63,25 +63,42 @@ class Original(NamedTuple):
     envelope: bytes
 
 
+class Packed(msgspec.Struct, frozen=True, gc=False):
+    """An exchange that is ready to be stored, with its envelope compressed."""
+
+    id: str
+    envelope: bytes
+    digest: bytes
+    bodies: Bodies
+
+
 def find_stored_ids(connection: Connection, ids: Collection[str]) -> set[str]:
     """The ids that are stored or once were, so that an erased exchange is never indexed as a new one."""
     return {id for table in (exchanges, tombstones) for id in look_up(connection, table.c.id, table.c.seq, ids)}
 
 
-def add(connection: Connection, writer: BodyWriter, batch: Sequence[tuple[Exchange, Bodies]]) -> range:
+def pack(batch: Sequence[tuple[Exchange, Bodies]]) -> list[Packed]:
+    """Encode and hash exchanges. It needs no database, so other writers do not wait for it."""
+    plain = [_encode_envelope(exchange) for exchange, _ in batch]
+    packed = []
+    for (exchange, bodies), envelope, data in zip(batch, plain, list(map(compress, plain)), strict=True):
+        asked = bodies.asked.sha256 if bodies.asked else None
+        digest = chain.compute_digest(envelope, bodies.request.sha256, bodies.response_sha256, asked)
+        packed.append(Packed(exchange.id, data, digest, bodies))
+    return packed
+
+
+def add(connection: Connection, writer: BodyWriter, batch: Sequence[Packed]) -> range:
     """Store new exchanges at the end of the chain, and return their sequence numbers, which are never used again."""
     last, value = chain.read_head(connection)
     # A row that someone put beyond the head is for `verify` to report. It must not stop the recording.
     first = max(last, read_max(connection, exchanges.c.seq)) + 1
     numbers = range(first, first + len(batch))
-    places = writer.write(connection, [bodies for _, bodies in batch])
-    plain = [_encode_envelope(exchange) for exchange, _ in batch]
-    packed = list(map(compress, plain))
+    places = writer.write(connection, [each.bodies for each in batch])
     rows = []
-    for seq, (exchange, _), place, envelope, data in zip(numbers, batch, places, plain, packed, strict=True):
-        digest = chain.compute_digest(envelope, place.request_sha256, place.response_sha256, place.asked_sha256)
-        value = chain.extend(value, seq, exchange.id, digest)
-        rows.append((seq, exchange.id, *place, data, value))
+    for seq, each, place in zip(numbers, batch, places, strict=True):
+        value = chain.extend(value, seq, each.id, each.digest)
+        rows.append((seq, each.id, *place, each.envelope, value))
     insert_rows(connection, exchanges, rows)
     if rows:
         chain.move_head(connection, chain.ChainHead(numbers[-1], value))

@@ -1,12 +1,13 @@
 """Where the bytes of pieces lie: in their own rows or, if the store has object storage, in one pack for each batch.
 
-A pack is put while its transaction holds the right to write. So whoever gets that right next knows that a pack which
-no piece names is left from a failure, and will never be named.
+A pack is put before the transaction that names it, so that other writers do not wait for the upload. The cleanup
+changes the store's generation between listing packs and judging them, and a writer names a pack only if the generation
+is the one that it read before the upload. So a listed pack that no piece names will never be named.
 """
 
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -15,7 +16,8 @@ from sqlalchemy import Connection, Row, Select, bindparam, func, select, update
 from playhead.db.blobs import MissingObject, Objects, ObjectsUnavailable
 from playhead.db.database import Database
 from playhead.db.schema import pieces, state
-from playhead.db.sql import groups, insert_rows
+from playhead.db.sql import groups
+from playhead.db.state import invalidate_caches
 
 LOCATION = (pieces.c.data, pieces.c.pack, pieces.c.start, pieces.c.size)
 """The columns that say where a piece is."""
@@ -23,23 +25,23 @@ LOCATION = (pieces.c.data, pieces.c.pack, pieces.c.start, pieces.c.size)
 _MOVE = update(pieces).where(pieces.c.id == bindparam("piece"))
 
 
-_Location = tuple[bytes | None, str | None, int | None, int | None]
+Location = tuple[bytes | None, str | None, int | None, int | None]
 """The values of `LOCATION`."""
 
 
-def add(connection: Connection, new: Sequence[tuple[int, bytes, bytes]]) -> None:
-    """Store pieces, each given as its id, its hash and its compressed bytes."""
-    places = zip(new, _write(connection, [data for _, _, data in new]), strict=True)
-    insert_rows(connection, pieces, [(piece, digest, *place) for (piece, digest, _), place in places])
-
-
-def _write(connection: Connection, parts: Sequence[bytes]) -> list[_Location]:
+def write(connection: Connection, parts: Sequence[bytes]) -> list[Location]:
     """Put the parts in a new pack, if the store has object storage, and return where each one is."""
     if not parts or not (objects := connection.info.get("objects")):
         return [(part, None, None, None) for part in parts]
     pack, sizes = f"{_get_folder(connection)}/{secrets.token_hex(12)}", [len(part) for part in parts]
     objects.put(pack, b"".join(parts))
     return [(None, pack, end - size, size) for end, size in zip(accumulate(sizes), sizes, strict=True)]
+
+
+def discard(connection: Connection, places: Iterable[Location]) -> None:
+    """Delete the pack that `write` put, which no piece may name."""
+    for pack in {pack for _, pack, _, _ in places if pack}:
+        _get_objects(connection).delete(pack)
 
 
 def read(connection: Connection, query: Select[Any], values: dict[str, int] | None = None) -> dict[int, bytes]:
@@ -92,15 +94,15 @@ def _measure_usage(database: Database, objects: Objects, folder: str) -> Iterato
     needed = select(pieces.c.pack, func.sum(pieces.c.size)).group_by(pieces.c.pack)
     for page in objects.pages(folder):
         for group in groups(page):
-            # As a writer, to wait for the transaction that may have just put one of them.
             with database.writing() as connection:
+                invalidate_caches(connection)
                 sums = dict(connection.execute(needed.where(pieces.c.pack.in_([pack.key for pack in group]))).all())
             yield from ((pack.key, pack.size, sums.get(pack.key, 0)) for pack in group)
 
 
 def _move_out(connection: Connection, pack: str) -> None:
     if parts := read(connection, select(pieces.c.id, *LOCATION).where(pieces.c.pack == pack).order_by(pieces.c.id)):
-        places = zip(parts, _write(connection, list(parts.values())), strict=True)
+        places = zip(parts, write(connection, list(parts.values())), strict=True)
         names = ("piece", *[column.name for column in LOCATION])
         connection.execute(_MOVE, [dict(zip(names, (piece, *place), strict=True)) for piece, place in places])
 

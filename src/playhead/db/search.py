@@ -75,13 +75,18 @@ def create(connection: Connection, index: str = LIVE) -> None:
         connection.exec_driver_sql(f"CREATE INDEX ON {index} USING gin ({_ROW_WORDS})")
 
 
-def add(connection: Connection, texts: Iterable[tuple[int, str]], index: str = LIVE) -> None:
-    """Index the text of each piece. FTS5 is quick only if the ids ascend."""
-    if connection.dialect.name == "sqlite":
-        rows = [(piece, fold(text)) for piece, text in texts if text]
-    else:
-        rows = [(piece, window) for piece, text in texts if text for window in _split_windows(text)]
-    insert_rows(connection, _TABLES[index], rows)
+def make_entries(connection: Connection, text: str) -> Sequence[str]:
+    """A piece's text as the rows of this database's index hold it."""
+    if not text:
+        return ()
+    return (fold(text),) if connection.dialect.name == "sqlite" else tuple(_split_windows(text))
+
+
+def add(connection: Connection, entries: Iterable[tuple[int, Sequence[str]]], index: str = LIVE) -> None:
+    """Index what `make_entries` gave for each piece. FTS5 is quick only if the ids ascend."""
+    rows = [(piece, text) for piece, texts in entries for text in texts]
+    # FTS5 would write a segment for each statement of several rows.
+    insert_rows(connection, _TABLES[index], rows, singly=True)
 
 
 def publish_draft(connection: Connection) -> None:
@@ -111,7 +116,7 @@ def find_pieces(connection: Connection, phrase: str) -> set[int]:
 
 def _split_windows(text: str) -> Iterator[str]:
     """The words, each between two spaces. One that is cut at the edge of a window lacks a space, so is not found."""
-    line = f" {' '.join(word[:_WORD_LENGTH] for word in words_of(text))} "
+    line = f" {' '.join([word[:_WORD_LENGTH] for word in words_of(text)])} "
     for start in range(0, len(line), _ROW_LENGTH):
         yield line[start : start + _ROW_LENGTH + _OVERLAP]
 

@@ -1,7 +1,7 @@
 """Building the word index again from the stored pieces, while searches go on using the old one."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
@@ -34,7 +34,7 @@ def rebuild_words(database: Database, last: int) -> Iterator[int]:
         state.invalidate_caches(connection)
 
 
-def _read_texts_after(connection: Connection, after: int) -> list[tuple[int, str]]:
+def _read_texts_after(connection: Connection, after: int) -> list[tuple[int, Sequence[str]]]:
     texts, size = [], 0
     pieces = list(read_pieces_after(connection, after))
     envelopes = exchanges.load_envelopes(connection, [answered for *_, answered in pieces if answered is not None])
@@ -46,7 +46,7 @@ def _read_texts_after(connection: Connection, after: int) -> list[tuple[int, str
                 text = extract_request_text(decompress(data))
             elif answered in envelopes:
                 text = parse_reply_text(replace(envelopes[answered], response=decompress(data)))
-        texts.append((piece, text))
+        texts.append((piece, search.make_entries(connection, text)))
         if (size := size + len(text)) >= exchanges.BATCH_BYTES:
             break
     return texts

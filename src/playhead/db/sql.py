@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache
 from hashlib import sha256
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from typing import Any, TypeVarTuple
 
 import msgspec
@@ -36,6 +36,9 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.expression import CompoundSelect
 
 _MAX_PARAMETERS = 900
+_FEW_ROWS = 8
+_RUN = 50
+_SHORT_BYTES = 4096
 _MAX_LABEL = 600
 """Characters, of up to four bytes. An entry in a PostgreSQL index holds about 2,700 bytes."""
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -77,25 +80,42 @@ def to_labels(texts: Sequence[str | None]) -> Sequence[str | None]:
     return texts if len(joined) <= _MAX_LABEL and joined.isprintable() else [text and to_label(text) for text in texts]
 
 
-def insert_rows(connection: Connection, table: TableClause, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Insert tuples in the table's order of columns. SQLAlchemy's own handling of each value would triple the cost."""
+def insert_rows(
+    connection: Connection, table: TableClause, rows: Sequence[tuple[Any, ...]], *, singly: bool = False
+) -> None:
+    """Insert tuples in the table's order of columns. SQLAlchemy's own handling of each value would triple the cost.
+
+    In SQLite one statement takes many rows, unless they must go in `singly`.
+    """
     if not rows:
         return
-    if connection.dialect.name == "sqlite":
+    if connection.dialect.name != "sqlite":
+        _copy(connection, table, rows)
+    elif singly or len(rows) < _FEW_ROWS:
         connection.exec_driver_sql(_compile_insert(table, connection.dialect), rows)
     else:
-        _copy(connection, table, rows)
+        _insert_in_runs(connection, table, rows)
 
 
-def insert_short_rows(connection: Connection, table: TableClause, rows: Sequence[tuple[Any, ...]]) -> None:
-    """As `insert_rows`, for rows so short that starting a statement for each would take most of the time."""
-    size = _MAX_PARAMETERS // len(table.c)
-    whole = len(rows) - len(rows) % size if connection.dialect.name == "sqlite" else 0
-    if whole:
-        values = ",".join([f"({','.join('?' * len(table.c))})"] * size)
-        runs = [tuple(chain.from_iterable(rows[at : at + size])) for at in range(0, whole, size)]
-        connection.exec_driver_sql(f"INSERT INTO {table.name} VALUES {values}", runs)
-    insert_rows(connection, table, rows[whole:])
+def _insert_in_runs(connection: Connection, table: TableClause, rows: Sequence[tuple[Any, ...]]) -> None:
+    """The driver looks for an adapter for each None, bool and bytes, which takes longer than storing it does."""
+    marks, columns = [], list[Iterable[Any]]()
+    for values in zip(*rows, strict=True):
+        if values[0] is None and values.count(None) == len(rows):
+            marks.append("NULL")
+            continue
+        marks.append("?")
+        kinds = set(map(type, values)) if isinstance(values[0], bool | bytes) else None
+        is_short = kinds == {bytes} and max(map(len, values)) < _SHORT_BYTES
+        columns.append(map(int, values) if kinds == {bool} else map(bytearray, values) if is_short else values)
+    names = ", ".join(f'"{column.name}"' for column in table.c)
+    # OR FAIL spares SQLite a journal for each statement. After any failure, the whole transaction is undone.
+    start, row = f"INSERT OR FAIL INTO {table.name} ({names}) VALUES ", f"({','.join(marks)})"
+    flat, left = chain.from_iterable(zip(*columns, strict=True)), len(rows)
+    for size in (min(_RUN, _MAX_PARAMETERS // len(columns)), 1):
+        count, left = divmod(left, size)
+        if runs := [tuple(islice(flat, size * len(columns))) for _ in range(count)]:
+            connection.exec_driver_sql(start + ",".join([row] * size), runs)
 
 
 def _copy(connection: Connection, table: TableClause, rows: Sequence[tuple[Any, ...]]) -> None:

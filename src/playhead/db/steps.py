@@ -7,7 +7,7 @@ import msgspec
 from sqlalchemy import ColumnElement, CompoundSelect, Connection, Select, bindparam, delete, func, select, union_all
 
 from playhead.db.schema import HIDDEN, exchanges, records, step_keys, steps
-from playhead.db.sql import delete_rows, groups, insert_short_rows, look_up, select_first_in, select_in, starts_with
+from playhead.db.sql import delete_rows, groups, insert_rows, look_up, select_first_in, select_in, starts_with
 from playhead.filters.terms import is_provider_id
 from playhead.links import Link
 from playhead.wire.clues import Clues, digest
@@ -85,10 +85,8 @@ def insert(connection: Connection, nodes: Sequence[Node]) -> None:
 
 
 def _write(connection: Connection, nodes: Iterable[Node], keys: Sequence[tuple[int, int, int]]) -> None:
-    insert_short_rows(
-        connection, steps, [(node.number, node.root, int(node.is_final), _encode(node)) for node in nodes]
-    )
-    insert_short_rows(connection, step_keys, sorted(keys, key=itemgetter(0)))
+    insert_rows(connection, steps, [(node.number, node.root, int(node.is_final), _encode(node)) for node in nodes])
+    insert_rows(connection, step_keys, sorted(keys, key=itemgetter(0)))
 
 
 def remove(connection: Connection, numbers: Sequence[int]) -> None:

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, column, delete, select, table
 
 from playhead.db.schema import tags
-from playhead.db.sql import groups, select_in, to_label
+from playhead.db.sql import groups, insert_rows, select_in, to_label
 from playhead.errors import PlayheadError
 
 MAX_LENGTH = 200
+_NEW = table(tags.name, column("seq"), column("name"))
 _FORBIDDEN = re.compile("[,\0-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -26,8 +27,7 @@ def check_name(name: str) -> str:
 
 def add(connection: Connection, pairs: Iterable[tuple[int, str]]) -> None:
     """Give records tags that they do not have yet."""
-    if distinct := dict.fromkeys((seq, to_label(name)) for seq, name in pairs):
-        connection.execute(insert(tags), [{"seq": seq, "name": name} for seq, name in distinct])
+    insert_rows(connection, _NEW, list(dict.fromkeys((seq, to_label(name)) for seq, name in pairs)))
 
 
 def change(connection: Connection, seq: int, added: Sequence[str], removed: Sequence[str]) -> None:

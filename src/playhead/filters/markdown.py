@@ -15,7 +15,8 @@ _HIDDEN = re.compile(
 
 def with_rendered(text: str) -> str:
     """The text, followed by how it reads once rendered, if that hides any words."""
-    if not any(sign in text for sign in _SIGNS):
+    # Looking for one character is many times quicker than looking for two.
+    if not ("[" in text or "]" in text or "<" in text or "&" in text) or not any(sign in text for sign in _SIGNS):
         return text
     rendered = html.unescape(_HIDDEN.sub(" ", text))
     return text if rendered == text else f"{text}\n{rendered}"

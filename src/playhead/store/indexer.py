@@ -18,7 +18,7 @@ from playhead.db import attributes, clock, exchanges, records, rollups, scores, 
 from playhead.db.backend import LOCK_TIMEOUT_S
 from playhead.db.bodies import Bodies, BodyWriter
 from playhead.db.database import Connection, Database
-from playhead.db.exchanges import BATCH_BYTES, BATCH_COUNT
+from playhead.db.exchanges import BATCH_BYTES, BATCH_COUNT, Packed
 from playhead.db.sqlite import folder_lock
 from playhead.errors import StoreError
 from playhead.exchange import Exchange
@@ -228,9 +228,12 @@ class Indexer:
         file_sync.push(self._database.settings)
         new = [exchange for exchange in batch.values() if exchange.id not in stored]
         calls = prepare_calls(new, self._snapshots, beside or {}, slow_scores=slow_scores)
+        packed = exchanges.pack([(call.exchange, call.bodies) for call in calls])
         try:
+            with self._database.reading() as connection:
+                self._bodies.stage(connection, [call.bodies for call in calls])
             with self._database.writing(even_to_copy=True) as connection:
-                ids = self._write(connection, calls)
+                ids = self._write(connection, calls, packed)
                 withheld.add_calls(connection, kept_out := [each.withheld for each in found if each.withheld])
                 feedback.drop_waiting(connection, kept_out)
                 settle(connection, found)
@@ -243,12 +246,12 @@ class Indexer:
             raise
         return ids
 
-    def _write(self, connection: Connection, calls: Sequence[PreparedCall]) -> set[str]:
+    def _write(self, connection: Connection, calls: Sequence[PreparedCall], packed: Sequence[Packed]) -> set[str]:
         """Add the calls to every table, and return the ids of those that are new and stay."""
         # Another machine may have stored some of them meanwhile.
         stored = exchanges.find_stored_ids(connection, [call.exchange.id for call in calls])
         calls = [call for call in calls if call.exchange.id not in stored]
-        numbers = exchanges.add(connection, self._bodies, [(call.exchange, call.bodies) for call in calls])
+        numbers = exchanges.add(connection, self._bodies, [each for each in packed if each.id not in stored])
         numbered = dict(zip(numbers, calls, strict=True))
         add_records(connection, numbered)
         rollups.add(connection, (call.entry.row for call in calls))
