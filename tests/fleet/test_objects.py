@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 import playhead
 from playhead.db.blobs import Objects
+from playhead.db.packs import free_unused
 from playhead.exchange import Labels
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Findings
@@ -179,6 +180,45 @@ def test_readers_and_indexers_carry_on_while_packs_are_rewritten(project, object
             project.cli("forget", f"user:ann{n}")
     assert faults == []
     assert_readable(kept + added)
+
+
+def during_next_upload(monkeypatch, action):
+    """Act once a pack is in the bucket, and before its writer goes on."""
+    put = Objects.put
+
+    def put_then_act(self, key, data):
+        put(self, key, data)
+        if key.startswith("packs/"):
+            monkeypatch.setattr(Objects, "put", put)
+            action()
+
+    monkeypatch.setattr(Objects, "put", put_then_act)
+
+
+def test_a_pack_that_a_cleanup_deletes_before_its_commit_is_put_again(machine, monkeypatch):
+    with playhead.open_store(machine("other").path / "playhead.toml") as other:
+        machine("uploader")
+        during_next_upload(monkeypatch, lambda: free_unused(other.database, rewrite=False))
+        assert_readable(index(*calls(3, user="bob")))
+    assert playhead.verify().ok
+
+
+@pytest.mark.parametrize("same_calls", [True, False])
+def test_two_machines_that_upload_the_same_bodies_at_once_store_them_once(machine, monkeypatch, same_calls):
+    other, ours = machine("other"), calls(3)
+    theirs = ours[:2] if same_calls else calls(2)
+    uploader = machine("uploader")
+
+    def store_theirs():
+        with playhead.open_store(other.path / "playhead.toml") as store:
+            store.indexer.store(theirs)
+
+    during_next_upload(monkeypatch, store_theirs)
+    assert_readable([*index(*ours), *theirs])
+    assert len(uploader.ls('"Answer 1"')) == (1 if same_calls else 2)
+    if same_calls:  # They might have been forgotten meanwhile, so no spare copy may stay.
+        held = packs(Objects(uploader.store["blobs"]))
+        assert sql("SELECT sum(size) FROM pieces") == [(sum(map(len, held.values())),)]
 
 
 def test_a_call_is_priced_and_its_prompt_shown_alike_on_other_machines(machine):

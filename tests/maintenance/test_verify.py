@@ -1,3 +1,6 @@
+import os
+import subprocess
+
 import pytest
 
 import playhead
@@ -5,6 +8,7 @@ from playhead.db.compression import compress
 from playhead.exchange import CallerRequest, Labels
 
 from support.fleet import sql
+from support.project import PLAYHEAD
 from support.replies import question
 from support.spooling import exchange, spool
 
@@ -110,6 +114,22 @@ def test_an_edited_price_or_snapshot_is_found(project, gateway, provider):
     assert "usd" in project.cli("verify", expect=1).stdout
     next(project.path.rglob("snapshots/*.json")).write_bytes(b"{}")
     assert faults(project) == [("snapshot", 1, 1)]
+
+
+@pytest.mark.slow
+def test_an_upgrade_of_the_bundled_prices_is_no_fault(project, gateway, provider, monkeypatch):
+    provider.says("Hello", model="gpt-4o")
+    gateway.call(question(model="gpt-4o"))
+    assert project.json("show", "last")["cost"]["price_row"]["origin"] == "bundled"
+    project.write("newer/genai_prices-99.0.dist-info/METADATA", "Name: genai-prices\nVersion: 99.0\n")
+    monkeypatch.setenv("PYTHONPATH", str(project.path / "newer"), prepend=os.pathsep)
+
+    def verify():
+        return subprocess.run([*PLAYHEAD, "verify"], capture_output=True, text=True, check=False)
+
+    assert verify().returncode == 0
+    tamper("UPDATE records SET usd = '9.5'")
+    assert "usd" in verify().stdout
 
 
 def test_a_kept_head_holds_after_recording_and_forgetting(project, ids):

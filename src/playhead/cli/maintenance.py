@@ -109,6 +109,9 @@ def reindex(as_json: Json = False, config: Config = None) -> None:
 
     Run it after an upgrade, so that old records gain what the new version can read. Tags are kept.
     """
+    from playhead.server.process import collect_garbage_rarely
+
+    collect_garbage_rarely(every=100_000)
     with current_store(config) as store, progress("Reindexing") as report:
         records = store.reindex(progress=report)
     write_result({"records": records}, f"Reindexed {counted(records, 'record')}.", as_json=as_json)
@@ -158,6 +161,7 @@ def verify(
     """Check that no record was changed, removed, inserted or lost. Exits with 1 if one was."""
     from playhead.maintenance.verify import read_current_head
     from playhead.maintenance.verify import verify as run_verify
+    from playhead.server.process import collect_garbage_rarely
     from playhead.spool.manifests import lost_folder
     from playhead.store.folder import spool_folder
 
@@ -169,6 +173,7 @@ def verify(
             present = str(read_current_head(store))
             write_result({"head": present}, present, as_json=as_json)
             return
+        collect_garbage_rarely(every=100_000)
         with progress("Verifying") as report:
             result = run_verify(against=kept, store=store, progress=report)
     if as_json:

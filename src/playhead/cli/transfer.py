@@ -49,7 +49,7 @@ def import_(
     from playhead.maintenance.forget import finish_forgetting
     from playhead.server.process import collect_garbage_rarely
 
-    collect_garbage_rarely()
+    collect_garbage_rarely(every=100_000)
     with current_store(config) as store, progress("Importing") as report:
         result = import_records(*paths, prompts=prompts, store=store, progress=report)
         finish_forgetting(store)

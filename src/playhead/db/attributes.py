@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sqlalchemy import Connection, delete
 
 from playhead.db.schema import attributes
-from playhead.db.sql import insert_rows, make_storable, to_label
+from playhead.db.sql import delete_rows, insert_rows, make_storable, to_label
 from playhead.filters.terms import METADATA, names_in
 from playhead.record import Record
 
@@ -26,6 +26,11 @@ def list_of(record: Record) -> Attributes:
 
 def add(connection: Connection, given: Mapping[int, Attributes]) -> None:
     insert_rows(connection, attributes, [(seq, *pair) for seq, pairs in given.items() for pair in pairs])
+
+
+def renew(connection: Connection, given: Mapping[int, Attributes]) -> None:
+    delete_rows(connection, attributes.c.seq, given)
+    add(connection, given)
 
 
 def renew_failed(connection: Connection, seq: int, record: Record) -> None:

@@ -27,8 +27,9 @@ _HASH_BYTES = 16
 _MAX_REMEMBERED = 20_000
 _BATCH_COUNT = 1000
 _BATCH_BYTES = 2 << 20
-_CACHE_BYTES = 64 << 20
-_BYTES_PER_LINK = 200
+_CACHE_BYTES = 48 << 20
+_BYTES_PER_PIECE = 200
+_CACHED_LINKS = 100_000
 
 _GENERATION = select(state.c.generation)
 _CHILD = select(links.c.id).where(links.c.parent == bindparam("parent"), links.c.piece == bindparam("piece"))
@@ -240,11 +241,14 @@ def read_response(connection: Connection, piece: int) -> bytes:
     return decompress(packs.read(connection, _PIECES, {"first": piece, "last": piece}).get(piece, b""))
 
 
-def read_pieces_after(connection: Connection, piece: int) -> Iterator[tuple[int, bytes, int | None]]:
-    """The next batch of pieces, still compressed. A piece that is a response comes with its exchange's number."""
+def read_pieces_after(
+    connection: Connection, piece: int, last: int = 2**63 - 1
+) -> Iterator[tuple[int, bytes, int | None]]:
+    """The next batch of pieces up to `last`, still compressed. A response comes with its exchange's number."""
     owner = select(exchanges.c.seq).where(exchanges.c.response_piece == pieces.c.id).limit(1).scalar_subquery()
     size = func.coalesce(pieces.c.size, func.length(pieces.c.data), 0)
-    later = select(pieces.c.id, pieces.c.pack, owner.label("owner"), size.label("size")).where(pieces.c.id > piece)
+    later = select(pieces.c.id, pieces.c.pack, owner.label("owner"), size.label("size"))
+    later = later.where(pieces.c.id > piece, pieces.c.id <= last)
     rows = connection.execute(later.order_by(pieces.c.id).limit(_BATCH_COUNT)).all()
     fitting = bisect(list(accumulate(size for *_, size in rows)), _BATCH_BYTES) + 1
     for _, together in groupby(rows[:fitting], itemgetter(1)):
@@ -283,37 +287,39 @@ class CachingReader:
     """Reads bodies in the order in which they were stored. Each turn of a long session loads only what it adds."""
 
     def __init__(self) -> None:
-        self._links: dict[int, tuple[int, bytes]] = {}
-        self._size = 0
+        self._links: dict[int, tuple[int, int]] = {}
+        self._pieces: dict[int, bytes] = {}
+        self._size = self._last_link = self._last_piece = 0
         self._ahead: dict[int, bytes] = {}
-        self._links_ahead: dict[int, Sequence[int]] = {}
 
     def read_request(self, connection: Connection, link: int) -> bytes:
-        if self._size > _CACHE_BYTES:
-            self._links, self._size = {}, 0
-        parts = []
-        while known := self._links.get(link) or self._read_link(connection, link):
-            link, data = known
-            parts.append(data)
-        return b"".join(reversed(parts))
+        path = []
+        while link and (row := self._links.get(link) or self._read_link(connection, link)):
+            parent, piece = row
+            if parent >= link:  # A parent's id is the lower; requiring that ends the walk in a damaged store.
+                break
+            path.append(piece)
+            link = parent
+        return b"".join([self._pieces.get(piece) or self.read_piece(connection, piece) for piece in reversed(path)])
 
-    def _read_link(self, connection: Connection, link: int) -> tuple[int, bytes] | None:
-        """A link's parent and bytes. A parent's id is the lower; requiring that ends the walk in a damaged store."""
-        if not link:
-            return None
-        if link > next(reversed(self._links_ahead), 0):
-            self._links_ahead = {row[0]: row for row in connection.execute(_LINKS_FROM, {"link": link}).all()}
-        if (row := self._links_ahead.get(link) or connection.execute(_LINK, {"link": link}).one_or_none()) is None:
-            return None
-        _, parent, piece = row
-        if parent >= link:
-            return None
-        data = self.read_piece(connection, piece)
-        self._links[link], self._size = (parent, data), self._size + len(data) + _BYTES_PER_LINK
-        return parent, data
+    def _read_link(self, connection: Connection, link: int) -> tuple[int, int] | None:
+        """A link's parent and piece."""
+        if len(self._links) > _CACHED_LINKS:
+            self._links = {}
+        rows = connection.execute(_LINKS_FROM if link > self._last_link else _LINK, {"link": link}).all()
+        self._links |= {id: (parent, piece) for id, parent, piece in rows}
+        self._last_link = max(self._last_link, rows[-1].id) if rows else self._last_link
+        return self._links.get(link)
 
     def read_piece(self, connection: Connection, piece: int) -> bytes:
+        if (data := self._pieces.get(piece)) is not None:
+            return data
         # Pieces are numbered in the order of first use, so reading ahead saves object storage a request for each.
-        if piece > next(reversed(self._ahead), 0):
+        if piece > self._last_piece:
             self._ahead = {id: data for id, data, _ in read_pieces_after(connection, piece - 1)}
-        return decompress(data) if (data := self._ahead.get(piece)) else read_response(connection, piece)
+            self._last_piece = max(self._ahead, default=self._last_piece)
+        data = decompress(packed) if (packed := self._ahead.get(piece)) else read_response(connection, piece)
+        if self._size > _CACHE_BYTES:
+            self._pieces, self._size = {}, 0
+        self._pieces[piece], self._size = data, self._size + len(data) + _BYTES_PER_PIECE
+        return data

@@ -180,12 +180,14 @@ def assemble(row: Row[Any], piece_at: Callable[[int], bytes], request_at: Callab
             raise ValueError("The hash does not match.")
         return body
 
+    # Unpacking a row is many times quicker than asking for its columns by name.
+    _, _, link, piece, request_sha256, response_sha256, asked_link, asked_sha256, data, *_ = row
     try:
-        envelope = _decode(decompress(row.envelope))
-        response = check(piece_at(row.response_piece), row.response_sha256)
-        request = check(request_at(row.request_link), row.request_sha256) if request_at else b""
+        envelope = _decode(decompress(data))
+        request = check(request_at(link), request_sha256) if request_at else b""
+        response = check(piece_at(piece), response_sha256)
         if (asked := envelope.asked) and request_at:
-            asked = replace(asked, body=check(request_at(row.asked_link), row.asked_sha256))
+            asked = replace(asked, body=check(request_at(asked_link), asked_sha256))
     except (ZstdError, msgspec.DecodeError, TypeError, ValueError):
         raise Damaged(
             f"Record {row.id} is damaged: its bytes are not the ones that were stored. Restore the store from a backup."
@@ -207,6 +209,13 @@ def read_reply_text(connection: Connection, seq: int, response: bytes) -> str:
 def read_last_numbers(connection: Connection) -> tuple[int, int]:
     """The last exchange's sequence number, and the last piece's id."""
     return read_max(connection, exchanges.c.seq), read_max(connection, pieces.c.id)
+
+
+def read_last_response(connection: Connection, first: int, last: int) -> int:
+    """The highest id among the responses' pieces of the exchanges between two sequence numbers."""
+    # The sum keeps SQLite from walking the whole index of responses.
+    highest = select(func.max(exchanges.c.response_piece + 0)).where(exchanges.c.seq.between(first, last))
+    return connection.scalar(highest) or 0
 
 
 def list_numbers(connection: Connection, first: int = -(2**63), last: int = 2**63 - 1) -> Sequence[int]:

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, LargeBinary, bindparam, cast, func, select, true, tuple_, update
 from zstandard import DICT_TYPE_RAWCONTENT, ZstdCompressionDict, ZstdCompressor, ZstdDecompressor, ZstdError
 
-from playhead.db import attributes, feedback, schema, tags
+from playhead.db import attributes, feedback, tags
 from playhead.db.schema import FAILED, SHAPE_COLUMNS, records, tombstones
 from playhead.db.sql import delete_rows, insert_rows, look_up, read_max, to_labels
 from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import EPOCH
 from playhead.filters.terms import is_estimated, names_in
-from playhead.record import Evaluation, Record
+from playhead.record import Cost, Evaluation, Record, Usage
 
 _T = TypeVar("_T")
 
@@ -57,7 +57,7 @@ _MAX_TOKENS = 2**53
 _shape_values = itemgetter(*[records.c.keys().index(name) - 1 for name in SHAPE_COLUMNS])
 ROW_COLUMNS = records.c.keys()[1:-1]
 """The names of the values in a row that `make_row` makes."""
-_ROWS = select(*records.c[:-2], cast(records.c.summary, LargeBinary)).where(
+_ROWS = select(*records.c[:-2], cast(records.c.summary, LargeBinary), records.c.shape).where(
     records.c.seq.between(bindparam("first"), bindparam("last"))
 )
 
@@ -93,6 +93,14 @@ class CallRow(NamedTuple):
     seq: int
     trace: str | None
     output_tokens: int | None
+
+
+class Rating(msgspec.Struct, frozen=True):
+    """The parts of a summary that its exchange alone may no longer give."""
+
+    usage: Usage
+    cost: Cost
+    evaluation: Evaluation
 
 
 def pack(summary: Record) -> bytes:
@@ -172,6 +180,17 @@ def add(connection: Connection, rows: dict[int, tuple[Any, ...]]) -> None:
     insert_rows(connection, records, [(seq, *row, _hash_shape(_shape_values(row))) for seq, row in rows.items()])
 
 
+def find_changed(connection: Connection, rows: dict[int, tuple[Any, ...]]) -> dict[int, tuple[Any, ...]]:
+    """Those of the rows that are not stored exactly so."""
+    stored = connection.execute(_ROWS, {"first": min(rows, default=0), "last": max(rows, default=0)}).all()
+    same = {
+        seq
+        for seq, *row, shape in stored
+        if tuple(row) == rows.get(seq) and shape == _hash_shape(_shape_values(rows[seq]))
+    }
+    return {seq: row for seq, row in rows.items() if seq not in same}
+
+
 @lru_cache(maxsize=1024)
 def _hash_shape(values: tuple[Any, ...]) -> int:
     return int.from_bytes(blake2b(_encode(values), digest_size=8).digest(), signed=True)
@@ -186,14 +205,13 @@ def set_evaluation(connection: Connection, seq: int, summary: Record, evaluation
     connection.execute(update(records).where(records.c.seq == seq).values(values))
 
 
-def remove(connection: Connection, numbers: Sequence[int]) -> None:
-    delete_rows(connection, schema.attributes.c.seq, numbers)
+def remove(connection: Connection, numbers: Iterable[int]) -> None:
     delete_rows(connection, records.c.seq, numbers)
 
 
 def read_rows(connection: Connection, first: int, last: int) -> dict[int, tuple[Any, ...]]:
     """The stored rows between two sequence numbers, in the form that `make_row` gives."""
-    return {row[0]: row[1:] for row in connection.execute(_ROWS, {"first": first, "last": last}).all()}
+    return {row[0]: row[1:-1] for row in connection.execute(_ROWS, {"first": first, "last": last}).all()}
 
 
 def read_last_number(connection: Connection) -> int:
@@ -283,6 +301,12 @@ def read_summaries(connection: Connection, numbers: Sequence[int]) -> Iterator[t
         if seq in tagged or seq in voted:
             record = replace(record, tags=tuple(tagged.get(seq, ())), feedback=voted.get(seq, ()))
         yield seq, record
+
+
+def read_ratings(connection: Connection, numbers: Iterable[int]) -> dict[int, Rating]:
+    """The ratings of the records that are neither erased nor damaged."""
+    found = look_up(connection, records.c.seq, records.c.summary, numbers)
+    return {seq: rating for seq, data in found.items() if (rating := unpack(data, Rating))}
 
 
 def read_undamaged(connection: Connection, numbers: Iterable[int]) -> Iterator[tuple[int, Record]]:

@@ -101,6 +101,11 @@ def restore(connection: Connection, later: Mapping[int, Iterable[Score]]) -> Non
     merge(connection, list(later))
 
 
+def find_scored(connection: Connection, numbers: Iterable[int]) -> set[int]:
+    """Those of the records that have later scores, or await some."""
+    return set(look_up(connection, scores.c.seq, scores.c.id, numbers))
+
+
 def merge(connection: Connection, numbers: Sequence[int]) -> None:
     """Bring the evaluations of these records up to date with their later scores."""
     later: dict[int, list[Score]] = {}

@@ -63,7 +63,7 @@ def add(connection: Connection, clues: Mapping[int, Clues | None]) -> None:
 def renew(connection: Connection, clues: Mapping[int, Clues | None]) -> None:
     """Link records again. Each starts from its old links, which alone reach across records that were erased."""
     old = {node.number: node for node in read_nodes(connection, clues)}
-    remove(connection, list(clues))
+    _remove(connection, list(clues), old.values())
     nodes = [old.get(seq) or Node(seq, Clues(0, 0)) for seq in clues]
     nodes = [msgspec.structs.replace(each, clues=clues[each.number] or each.clues) for each in nodes]
     linker = _link(connection, nodes)
@@ -91,15 +91,19 @@ def _write(connection: Connection, nodes: Iterable[Node], keys: Sequence[tuple[i
 
 def remove(connection: Connection, numbers: Sequence[int]) -> None:
     """Delete all that linking kept of these records. The other steps of their threads stay together."""
-    _delete_keys(connection, nodes := read_nodes(connection, numbers))
+    _remove(connection, numbers, read_nodes(connection, numbers))
+
+
+def _remove(connection: Connection, numbers: Sequence[int], nodes: Collection[Node]) -> None:
+    _delete_keys(connection, nodes)
     if damaged := look_up(connection, steps.c.seq, steps.c.root, set(numbers) - {node.number for node in nodes}):
         delete_rows(connection, _seq, damaged)
     delete_rows(connection, steps.c.seq, numbers)
 
 
 def _delete_keys(connection: Connection, nodes: Iterable[Node]) -> None:
-    if keys := [{"k": key, "a": node.clues.start, "s": node.number} for node in nodes for key in list_keys(node)]:
-        connection.execute(_DELETE_KEY, keys)
+    if keys := [(key, node.clues.start, node.number) for node in nodes for key in list_keys(node)]:
+        connection.exec_driver_sql(str(_DELETE_KEY.compile(connection)), sorted(keys))
 
 
 def read_nodes(connection: Connection, numbers: Iterable[int]) -> list[Node]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -53,7 +54,14 @@ def validate_exchange(exchange: Exchange) -> Exchange:
 
 def check_cost(cost: Cost) -> None:
     for usd, row in [(cost.usd, cost.price_row), *[(each.usd, each.price_row) for each in cost.extras or ()]]:
-        _check_amounts([usd or 0, *((row.multiplier, *row.rates.values()) if row else ())])
+        _check_amounts([usd or 0])
+        if row:
+            _check_rates(row.multiplier, *row.rates.values())
+
+
+@lru_cache(maxsize=256)
+def _check_rates(*rates: str) -> None:
+    _check_amounts(rates)
 
 
 def check_snapshot(id: str, data: bytes) -> None:

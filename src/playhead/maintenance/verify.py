@@ -13,7 +13,9 @@ from playhead.db.bodies import CachingReader
 from playhead.db.chain import START, ChainHead
 from playhead.db.database import Connection
 from playhead.exchange import Exchange
+from playhead.pricing.bundled import table_version
 from playhead.progress import Progress
+from playhead.record import Cost
 from playhead.store import file_sync
 from playhead.store.derive import derive
 from playhead.store.snapshots import Snapshots
@@ -208,8 +210,19 @@ class _ChainChecker:
     def _compare_with_index(
         self, batch: Mapping[int, Exchange], indexed: Mapping[int, tuple[Any, ...]]
     ) -> dict[int, Problem | None]:
-        entries = zip(batch, derive(list(batch.values()), self._snapshots, rows_only=True), strict=True)
+        pinned = {each.id: self._find_unknown_price(each, indexed[seq]) for seq, each in batch.items()}
+        entries = zip(batch, derive(list(batch.values()), self._snapshots, rows_only=True, pinned=pinned), strict=True)
         return {seq: _compare_rows(entry.row, indexed[seq]) for seq, entry in entries if entry.row != indexed[seq]}
+
+    def _find_unknown_price(self, exchange: Exchange, row: tuple[Any, ...]) -> Cost | None:
+        """The stored cost, if its row came from a release of the bundled prices other than the installed one."""
+        snapshot = self._snapshots.get(exchange.snapshot) if exchange.snapshot else None
+        if snapshot is None or snapshot.prices.bundled_version == table_version():
+            return None
+        if (rating := records.unpack(row[-1], records.Rating)) is None:
+            return None
+        price = rating.cost.price_row
+        return rating.cost if price is None or price.origin == "bundled" else None
 
 
 def _compare_rows(derived: tuple[Any, ...], indexed: tuple[Any, ...]) -> Problem | None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from playhead.conversation import Answer, Conversation
 from playhead.db.attributes import Attributes, list_of
-from playhead.db.records import make_row
+from playhead.db.records import Rating, make_row
 from playhead.db.search import extract_reply_text
 from playhead.evaluators import evaluation_of, quick_score
 from playhead.evaluators.definition import pending_score, select_applicable
@@ -57,7 +57,7 @@ def derive(
     slow_scores: bool = True,
     rows_only: bool = False,
     pinned: Mapping[str, Cost | None] = _NONE,
-    before: Mapping[str, Record | None] = _NONE,
+    before: Mapping[str, Rating | None] = _NONE,
 ) -> list[IndexEntry]:
     """Derive each exchange's entry in the index.
 
@@ -96,7 +96,7 @@ def derive(
 
 
 def _add_cost(
-    exchange: Exchange, parsed: ParsedCall, snapshots: Snapshots, before: Record | None, pinned: Cost | None
+    exchange: Exchange, parsed: ParsedCall, snapshots: Snapshots, before: Rating | None, pinned: Cost | None
 ) -> ParsedCall:
     """Add the call's usage and cost. Given the record as it was `before`, it keeps that price row."""
     conversation, answer, record = parsed

@@ -1,12 +1,13 @@
 """Derive the records and the word index again. The store stays whole and usable, even if this is cut short."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import chain
 
 from playhead.db import attributes, exchanges, records, rollups, scores, state, steps
 from playhead.db.bodies import CachingReader
 from playhead.db.database import Database
-from playhead.db.search_rebuild import rebuild_words
+from playhead.db.search_rebuild import WordsRebuild
 from playhead.progress import Progress
 from playhead.store import file_sync
 from playhead.store.derive import IndexEntry, derive
@@ -41,15 +42,20 @@ def _rebuild(database: Database, progress: Progress | None) -> int:
     with database.reading() as connection:
         last_seq, last_piece = exchanges.read_last_numbers(connection)
     file_sync.pull(database.settings)
-    total, rebuilt = last_seq + last_piece, 0
-    for seq, count in _rebuild_records(database, last_seq):
-        rebuilt += count
-        if progress:
-            progress(seq, total)
+    words, rebuilt = WordsRebuild(database), 0
+
+    def index_words(seq: int, last: int, replies: Mapping[int, str]) -> None:
+        for _ in chain([None], words.advance(last, replies)):
+            if progress:
+                progress(seq + min(words.reached, last_piece), last_seq + last_piece)
+
+    # The words keep pace with the records, so that no reply is parsed twice.
+    for seq, piece, entries in _rebuild_records(database, last_seq):
+        rebuilt += len(entries)
+        index_words(seq, piece, {at: entry.answer_text for at, entry in entries.items() if entry.answer_text})
+    index_words(last_seq, last_piece, {})
+    words.publish()
     rollups.recount_erased(database)
-    for piece in rebuild_words(database, last_piece):
-        if progress:
-            progress(last_seq + min(piece, last_piece), total)
     if _is_outdated(database):
         with database.writing() as connection:
             state.put(connection, _OUTDATED, b"false")
@@ -57,25 +63,29 @@ def _rebuild(database: Database, progress: Progress | None) -> int:
     return rebuilt
 
 
-def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int]]:
-    """Rebuild batch by batch. After each, yield its last sequence number and how many records it had."""
+def _rebuild_records(database: Database, last: int) -> Iterator[tuple[int, int, dict[int, IndexEntry]]]:
+    """Rebuild batch by batch. After each, yield its last sequence number, its last piece and its entries."""
     seq, snapshots, reader = 0, Snapshots(database.settings.store_path), CachingReader()
     while seq < last:
         with database.reading() as connection:
             batch, seq = exchanges.load_batch(connection, first := seq + 1, last, log.warning, reader)
-            before = {batch[number].id: record for number, record in records.read_undamaged(connection, batch)}
+            before = {batch[number].id: each for number, each in records.read_ratings(connection, batch).items()}
+            piece = exchanges.read_last_response(connection, first, seq)
         entries: dict[int, IndexEntry] = {}
         # Slow scores are queued once, when a call is first indexed.
         for is_missing in (False, True):
             group = {number: each for number, each in batch.items() if (each.id not in before) == is_missing}
             derived = derive(list(group.values()), snapshots, slow_scores=is_missing, before=before)
             entries.update(zip(group, derived, strict=True))
-        with database.writing() as connection, rollups.track_changes(connection, list(entries)):
+        with database.writing() as connection:
             # One that was erased meanwhile must not come back.
-            rows = {at: entries[at].row for at in exchanges.list_numbers(connection, first, seq) if at in entries}
-            records.remove(connection, list(rows))
-            records.add(connection, rows)
-            attributes.add(connection, {number: entries[number].attributes for number in rows})
-            steps.renew(connection, {number: entries[number].clues for number in rows})
-            scores.merge(connection, list(rows))
-        yield seq, len(rows)
+            entries = {at: entries[at] for at in exchanges.list_numbers(connection, first, seq) if at in entries}
+            changed = records.find_changed(connection, {at: entry.row for at, entry in entries.items()})
+            # A later score changes the row that it is merged into.
+            with rollups.track_changes(connection, list(changed.keys() | scores.find_scored(connection, entries))):
+                records.remove(connection, changed)
+                records.add(connection, changed)
+                attributes.renew(connection, {at: entry.attributes for at, entry in entries.items()})
+                scores.merge(connection, list(entries))
+            steps.renew(connection, {at: entry.clues for at, entry in entries.items()})
+        yield seq, piece, entries

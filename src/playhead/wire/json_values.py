@@ -1,6 +1,5 @@
 """JSON as it occurs in real traffic: whatever Python's own parser accepts, to a bounded depth."""
 
-import contextlib
 import json
 import re
 from base64 import urlsafe_b64decode
@@ -58,10 +57,12 @@ def parse(text: str, default: Any = None) -> Any:
 
 def parse_object(body: bytes) -> Object | None:
     """A body's JSON object, or None if it holds anything else."""
-    if len(body) > _BLOCK and body.startswith(b"{") and not too_deep(body):
-        # Straight from the bytes, since a large body as text would be several more copies of it.
-        with contextlib.suppress(ValueError, RecursionError):
-            return as_object(_decode_strict(body))
+    if body.startswith(b"{") and not too_deep(body):
+        # Straight from the bytes, since as text they would be copied several times.
+        try:
+            return cast(Object, _decode_strict(body))
+        except (ValueError, RecursionError):
+            pass
     try:
         value = parse(body.decode(json.detect_encoding(body), "surrogatepass"))
     except UnicodeDecodeError:
