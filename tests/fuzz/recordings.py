@@ -2,7 +2,18 @@
 
 import json
 
-from fuzz.traffic import ANTHROPIC, ANTHROPIC_REPLY, CALL, CHAT, CHAT_MESSAGES, CHAT_REPLY, GEMINI, GEMINI_REPLY, TOOL
+from fuzz.traffic import (
+    ANTHROPIC,
+    ANTHROPIC_REPLY,
+    CALL,
+    CHAT,
+    CHAT_MESSAGES,
+    CHAT_REPLY,
+    GEMINI,
+    GEMINI_REPLY,
+    SCHEMA,
+    TOOL,
+)
 
 START = 1_773_480_600
 WHEN = "2026-03-14T09:30:00.250Z"
@@ -68,6 +79,41 @@ _INFERENCE = {
     "input.value": CHAT | {"user": "@N@"},
     "output.value": CHAT_REPLY | {"id": "@N@"},
 }
+_AI_SDK = {"ai.operationId": "ai.generateText.doGenerate", "ai.model.id": "gpt-4.1", "ai.model.provider": "openai.chat"}
+_AI_SDK |= {"ai.prompt.messages": CHAT_MESSAGES, "ai.prompt.tools": [TOOL], "ai.prompt.toolChoice": {"type": "auto"}}
+_AI_SDK |= {"ai.response.id": "@N@", "ai.response.text": "High.", "ai.usage.promptTokens": 9, "ai.schema": SCHEMA}
+_AI_SDK |= {"ai.response.toolCalls": [{"toolCallId": "c1", "toolName": "tide", "args": "{}"}], "ai.values": ["a"]}
+_AGENT_KIT = {
+    "gcp.vertex.agent.llm_request": GEMINI,
+    "gcp.vertex.agent.llm_response": GEMINI_REPLY["candidates"][0],
+    "anthropic.usage.compaction.input_tokens": 3,
+    "model_request_parameters": {"output_mode": "native", "output_object": {"json_schema": SCHEMA}},
+}
+_TOOL_RUN = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "tide", "gen_ai.tool.call.id": "c1"}
+_TOOL_RUN |= {"gen_ai.tool.call.arguments": {"city": "Oslo"}, "gen_ai.tool.call.result": "high", "error.type": "500"}
+_RETRIEVAL = {"openinference.span.kind": "RETRIEVER", "input.value": "tide", "retrieval.documents.0.document.id": "d"}
+
+
+def _log(name, body):
+    fields = {"traceId": "@N@00000000", "spanId": "ab" * 8, "eventName": name, "attributes": _pairs({"a": 1})}
+    return fields | {"body": {"kvlistValue": {"values": _pairs(body)}}}
+
+
+_TRACE = [
+    span(_GEN_AI),
+    span(_GEN_AI | {"session.id": "s"}, spanId="cd" * 8, parentSpanId="ef" * 8),
+    span(_TOOL_RUN, spanId="01" * 8, status={"code": 2, "message": "Down"}),
+    span(_RETRIEVAL, spanId="02" * 8),
+]
+_LOGS = [
+    _log("gen_ai.user.message", {"content": [{"type": "text", "text": "@N@"}]}),
+    _log("gen_ai.choice", {"index": 0, "message": {"content": "High.", "tool_calls": [CALL]}}),
+]
+_RESOURCE = {"attributes": _pairs({"service.version": "1"})}
+LOGGED_TRACE = {
+    "resourceLogs": [{"scopeLogs": [{"logRecords": _LOGS}]}],
+    "resourceSpans": [{"resource": _RESOURCE, "scopeSpans": [{"spans": _TRACE}]}],
+}
 
 
 def _observation(asked, said):
@@ -95,6 +141,10 @@ _GHOSTPILOT = [
     {"t": START + 1, "role": "assistant", "content": "High.", "model": "gpt-4o-mini"}
     | {"tokens_in": 100, "tokens_out": 20, "cost_usd": 0.00003},
 ]
+
+
+def entry(rng, sample):
+    return json.loads(json.dumps(sample).replace("@N@", rng.randbytes(12).hex()))
 
 
 def lines(entries):
@@ -126,6 +176,8 @@ FORMATS = {
     "vcrpy": (cassette, [_CASSETTE]),
     "posted": (lines, [_POSTED]),
     "otlp": (otlp, [span(_GEN_AI | _MESSAGES), span(_GEN_AI | _FLAT, events=_EVENTS), span(_INFERENCE)]),
+    "otlp-frameworks": (otlp, [span(_AI_SDK), span(_GEN_AI | _AGENT_KIT)]),
+    "otlp-logs": (lines, [LOGGED_TRACE]),
     "langfuse": (
         page,
         [

@@ -12,6 +12,7 @@ from playhead.db.request_split import cut, history_end
 from playhead.exchange import CallerRequest, Labels, Origin, PromptUse
 from playhead.spool import frames
 from playhead.wire import APIS
+from playhead.wire.frames import is_framed, write_frame
 from playhead.wire.json_values import parse_object
 from playhead.wire.masking.mask import mask
 from playhead.wire.parse import read_exchange
@@ -53,7 +54,10 @@ def test_masking_removes_a_key_and_keeps_the_size_and_syntax_of_a_body(fuzz):
         sent = odd_exchange(rng)
         spelled = rng.choice([SECRET, SECRET.replace("/", "\\/")]).encode()
         request, response = sent.request.replace(b"Tide", spelled), sent.response.replace(b"Busy", spelled)
-        texts = [str(odd(rng, "")) for _ in range(3)]
+        if is_framed(sent.response):
+            response = write_frame("event", "chunk", b'{"text": "%b"}' % spelled) + sent.response
+        # No key is spelled as one of JSON's own words.
+        texts = [str(odd(rng, "")).replace("Infinity", "Endless") for _ in range(3)]
         headers = ("authorization", f"Bearer {SECRET}"), (rng.choice(["cookie", "x-api-key", "referer"]), texts[0])
         path = f"{sent.path}?{texts[1]}&key={texts[2]}"
         masked = mask(replace(sent, request=request, response=response, request_headers=headers, path=path))

@@ -53,3 +53,31 @@ def test_a_path_too_long_for_any_disk_is_refused(project):
     project.write("playhead.toml", f'[store]\npath = "{"a" * 256}"')
     with pytest.raises(playhead.SettingsError, match=r"store\.path"):
         playhead.open_store()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ls --config NAME",
+        "import a.jsonl --prompts NAME",
+        "share --check NAME",
+        "replay last --check json_schema:NAME",
+        "replay last --check python:NAME:f",
+    ],
+)
+def test_a_name_too_long_for_a_file_is_refused(project, command):
+    spool(exchange())
+    assert "a" * 60 in project.cli(*command.replace("NAME", "a" * 300).split(), expect=2).stderr
+
+
+@pytest.mark.parametrize("name", ["a/" * 2000 + "b", "__init__/a", "Asia"], ids=range(3))
+def test_what_is_no_time_zone_is_refused(project, name):
+    assert "is not a time zone" in project.cli("ls", f"zone:{name}", expect=2).stderr
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_a_vote_is_given_back_as_it_was_kept(project, is_stored):
+    id = spool(exchange())[0] if is_stored else "a" * 24
+    with playhead.open_store() as store:
+        kept = [store.add_feedback(id, "down", comment=text, wait=True).comment for text in ("Slow", None, " ")]
+    assert kept == ["Slow", "Slow", None]

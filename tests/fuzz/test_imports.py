@@ -16,15 +16,18 @@ import zstandard
 
 import playhead
 from playhead.exchange import Labels, PromptUse
+from playhead.fixtures.exported import read_zip
 from playhead.fixtures.files import load, write_fixture
 from playhead.fixtures.fixture import Fixture
 from playhead.formats.entries import FoundCall
 from playhead.formats.importing import read_file
 from playhead.formats.inputs.files import InputFile
 from playhead.formats.readers import Context
+from playhead.store.jsonl_schema import SESSION_LINES
 
 from fuzz import recordings
 from fuzz.mutation import body, damaged, mutated
+from fuzz.recordings import entry
 from fuzz.traffic import CHAT, CHAT_REPLY
 from fuzz.using import use_new
 from support.project import Client
@@ -45,15 +48,12 @@ def own(store):
     texts = {}
     for name, reply, id in [("whole", CHAT_REPLY, "e" * 24), ("stream", b"".join(chat_stream("Hi", "gh")), "f" * 24)]:
         spool(exchange(CHAT, reply, id=id, labels=labels, prompt=prompt, started_us=recordings.START * 10**6))
+        store.add_feedback(id, "down", comment="Wrong", by="ann")
         playhead.promote(id, name, check="contains:Hi", store=store)
         texts[name] = next(Path(name).glob("*.json")).read_text(encoding="utf-8").replace(id, "@N@")
     playhead.export(f"id:{id}", to="own.jsonl", store=store)
     texts["export"] = Path("own.jsonl").read_text(encoding="utf-8").replace(id, "@N@")
     return texts | {"shared": json.dumps(playhead.share(id, store=store).to_dict())}
-
-
-def entry(rng, sample):
-    return json.loads(json.dumps(sample).replace("@N@", rng.randbytes(12).hex()))
 
 
 def test_any_entry_is_read_or_skipped_with_a_reason(fuzz, project):
@@ -112,10 +112,10 @@ def xz(data):
     return lzma.compress(data, preset=0)
 
 
-def zipped(data):
+def zipped(data, name="a/llm.jsonl"):
     with io.BytesIO() as file:
         with zipfile.ZipFile(file, "w") as archive:
-            archive.writestr(zipfile.ZipInfo("a/llm.jsonl"), data, zipfile.ZIP_DEFLATED)
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
         return file.getvalue()
 
 
@@ -155,3 +155,14 @@ def test_any_fixture_is_played_and_imported_or_refused(fuzz, store, own):
                 assert Client(deck.url).call(store.request(id)).status != 500
 
     fuzz(case, quick=2)
+
+
+def test_any_exported_zip_gives_fixtures_or_is_refused(fuzz, own):
+    def case(rng):
+        line = entry(rng, json.loads(own["export"]))
+        whole, changed = (zipped(data, SESSION_LINES) for data in (json.dumps(line), body(rng, line)))
+        Path("run.zip").write_bytes(rng.choice([changed, changed, damaged(rng, whole)]))
+        with contextlib.suppress(playhead.FixtureError):
+            assert all(isinstance(fixture.request.body, bytes) for _, fixture in read_zip(Path("run.zip")))
+
+    fuzz(case, quick=30)

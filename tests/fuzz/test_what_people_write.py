@@ -1,10 +1,11 @@
-"""Filters, prompt files, settings and price lists."""
+"""Filters, checks, prompt files, settings and price lists."""
 
 import contextlib
 import json
 import math
 import shutil
 import tomllib
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -12,14 +13,17 @@ from typer.testing import CliRunner
 
 import playhead
 from playhead.cli import app
+from playhead.evaluators.checks import parse_check
 from playhead.exchange import Labels
 from playhead.filters import FIELDS, parse_filter
+from playhead.filters.parse import MAX_LENGTH, format_filter
+from playhead.filters.terms import STORE_ONLY
 from playhead.prompts.template import parse_template, read_template
 from playhead.settings import load_settings
 from playhead.store.snapshots import Snapshots, make_snapshot
 
 from fuzz.mutation import MARKS, body, damaged, mutated, odd
-from support.replies import question
+from support.replies import chat_reply, question
 from support.spooling import exchange, spool
 
 NAMES = ["ann", "Ann", "a_b%", "a/b", "a\\b", "Ünï", "İi", "a b", "😀", "\U0010ffff", "z" * 250]
@@ -48,38 +52,83 @@ def term(rng):
     name, word = rng.choice(NAMES), rng.choice(WORDS)
     at, field = rng.randint(0, len(name)), rng.choice(list(FIELDS))
     pattern = rng.choice([name, name.upper(), f"{name[:at]}*", f"*{name[at:]}", f"{name[:at]}*{name[at:]}"])
+    label = rng.choice(["user", "tag", "model", "session", "tool", "metadata.plan", f'metadata."{name}"'])
+    sign = rng.choice([":", ":", ":", ":", "<", ">=", "!=", " < ", "==", "≥"])
     forms = [
-        rng.choice([word, word.upper(), f"{word[:2]}*", f'"{word} {rng.choice(WORDS)}"']),
-        f'{rng.choice(["user", "tag", "model", "session"])}:"{pattern}"',
-        f"{field}{rng.choice([':', ':', ':', '<', '>='])}{rng.choice(FIELDS[field].choices or AMOUNTS)}",
+        rng.choice(["", "", "request:", "answer:"])
+        + rng.choice([word, word.upper(), f"{word[:2]}*", f'"{word} {rng.choice(WORDS)}"']),
+        f'{label}:"{pattern}"',
+        f"{field}{sign}{rng.choice(FIELDS[field].choices or AMOUNTS)}",
     ]
-    return rng.choice(["", "", "not:"]) + rng.choice(forms)
+    return rng.choice(["", "", "", "not:", "not:", "-", "NOT ", "zone:Asia/Tokyo "]) + rng.choice(forms)
+
+
+def odd_filter(rng):
+    source = rng.choice([" ", " ", " AND "]).join(term(rng) for _ in range(rng.choice([1, 1, 2])))
+    if rng.random() < 0.4:
+        source = damaged(rng, source.encode()).decode("utf-8", "surrogateescape")
+    return rng.choice([source, source.split(" ")])
 
 
 def test_the_store_finds_what_a_filter_matches_in_memory(fuzz, project):
     texts = {}
     for number, name in enumerate(NAMES):
-        text, labels = " ".join(WORDS[number : number + 5]), Labels(user=name, tags=(name, "b"), session=name)
-        call = exchange(question(text, model=name), "", labels=labels, status=[200, 503][number % 2])
-        texts[call] = text
-    texts = dict(zip(spool(*texts), texts.values(), strict=True))
+        asked, said = " ".join(WORDS[number : number + 5]), WORDS[number - 2]
+        request = question(asked, model=name, metadata={"plan": name, name: name})
+        labels = Labels(user=name, tags=(name, "b"), session=name)
+        status, reply = [(200, chat_reply(said, tools=[(name, {})])), (503, {"error": {"message": said}})][number % 2]
+        call = exchange(request, reply, labels=labels, status=status)
+        texts[spool(call)[0]] = f"{asked} between {name}", said + f" between {name}" * (status == 200)
 
     with playhead.open_store() as store:
         records = list(store.find())
 
+        def matches(filter, record):
+            asked, said = texts[record.id]
+            return filter.matches(record, f"{asked} between {said}", request=asked, answer=said)
+
         def case(rng):
-            source = " ".join(term(rng) for _ in range(rng.choice([1, 1, 2])))
-            if rng.random() < 0.4:
-                source = damaged(rng, source.encode()).decode("utf-8", "surrogateescape")
+            source = odd_filter(rng)
             try:
-                parsed = parse_filter(rng.choice([source, source.split(" ")]))
-            except playhead.FilterError:
+                parsed = parse_filter(source)
+                found = [record.id for record in store.find(parsed, summary=True)]
+            except (playhead.FilterError, playhead.RecordNotFound):
                 return
-            expected = [record.id for record in records if parsed.matches(record, texts[record.id])]
-            assert [record.id for record in store.find(parsed, summary=True)] == expected, source
-            assert store.stats(parsed).total.calls == len(expected), source
+            assert store.stats(parsed).total.calls == len(found), source
+            if not any(term.field in STORE_ONLY for term in parsed.terms):
+                assert found == [record.id for record in records if matches(parsed, record)], source
 
         fuzz(case, quick=40)
+
+
+def test_a_filter_means_the_same_once_it_is_written_out(fuzz):
+    now = datetime.now(UTC)
+
+    def case(rng):
+        source = odd_filter(rng)
+        try:
+            parsed = parse_filter(source, now=now)
+        except playhead.FilterError:
+            return
+        if len(written := format_filter(source)) <= MAX_LENGTH:
+            assert parse_filter(written, now=now) == parsed, source
+
+    fuzz(case, quick=200)
+
+
+CHECKS = ["not:any:contains:30 days", "regex:(?i)hi{1,2}", "max_length:1,200 words", "json:a.0.b=30", "tool_call:tide"]
+CHECKS += ["no_repeated_tool_call:2", "no_pii:email,phone", "judge:is kind", "json_schema:a.json", "python:a.py:b"]
+
+
+def test_any_check_is_understood_or_refused(fuzz, project):
+    settings = load_settings()
+
+    def case(rng):
+        text = damaged(rng, rng.choice(CHECKS).encode()).decode("utf-8", "surrogateescape")
+        with contextlib.suppress(playhead.PlayheadError):
+            assert parse_check(text, settings).name.encode()
+
+    fuzz(case, quick=100)
 
 
 PROMPT = b"""---

@@ -1,5 +1,6 @@
 """A check is an evaluator written in a few words, such as `not:contains:sorry`."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any, get_args
@@ -98,7 +99,7 @@ def _needs_value(kind: str, where: str) -> PlayheadError:
 
 def _resolve_path(path: str) -> str:
     """Look for a typed path in the working folder. If it is not there, it stays relative to the settings' folder."""
-    return str(Path(path).absolute()) if Path(path).is_file() else path
+    return str(Path(path).absolute()) if os.path.isfile(path) else path  # noqa: PTH113 (never raises)
 
 
 def _resolve_function(value: str, settings: Settings, where: str) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
@@ -133,7 +134,7 @@ def source_file(function: str, root: Path) -> Path | None:
     else:
         path = module.replace(".", "/")
         files = [Path(folder, path + end) for folder in (str(root), *sys.path) for end in ("/__init__.py", ".py")]
-    return next((file for file in files if file.is_file()), None)
+    return next(filter(os.path.isfile, files), None)
 
 
 def short_hash(data: bytes) -> str:

@@ -43,7 +43,9 @@ def parse_zone(name: str) -> tzinfo | None:
     with contextlib.suppress(ValueError, OSError, zoneinfo.ZoneInfoNotFoundError):
         if offset := re.fullmatch(r"(?:utc|gmt)?([+-])(\d\d?)(?::?([0-5]\d))?", words):
             return timezone(int(offset[1] + "1") * timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0)))
-        return zoneinfo.ZoneInfo(name)
+        # zoneinfo imports each part of a name as a package.
+        if re.fullmatch(r"(?:[a-z][\w+-]*/){0,3}[a-z][\w+-]*", words):
+            return zoneinfo.ZoneInfo(name)
     raise FilterError(f"{name[:60]!r} is not a time zone. Write one such as Asia/Tokyo, +09:00, UTC or local.")
 
 

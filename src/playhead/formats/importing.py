@@ -36,7 +36,7 @@ def import_records(
 
     `prompts` is a folder of system prompts, for recordings that lack them. `progress` gets the bytes done and in all.
     """
-    if prompts is not None and not Path(prompts).is_dir():
+    if prompts is not None and not os.path.isdir(prompts):  # noqa: PTH112 (never raises)
         raise PlayheadError(f"{prompts} is not a folder. Give the folder that holds the prompt files.")
     files = [file for path in paths for file in _list_files(path)]
     total, done = sum(file.size for file in files if isinstance(file, InputFile)), 0

@@ -39,7 +39,7 @@ def find_settings(config: str | os.PathLike[str] | None = None) -> Path | None:
     """The file named by `config`, else by PLAYHEAD_CONFIG, else the nearest in or above the working folder."""
     if named := config or os.environ.get("PLAYHEAD_CONFIG"):
         path = expand_home(named).absolute()
-        return path / FILE_NAME if path.is_dir() else path
+        return path / FILE_NAME if os.path.isdir(path) else path  # noqa: PTH112 (never raises)
     return _nearest(FILE_NAME)
 
 

@@ -75,9 +75,10 @@ def add(connection: Connection, name: str, given: Feedback) -> Feedback:
                 f"The call {name[:60]!r} was forgotten, or a capture rule kept it out, so it takes no feedback."
             ) from None
         feedback.expire(connection)
-        feedback.put(connection, [StoredVote(given, None, digest(name), digest_provider_id(name))])
-        return given
-    return attach(connection, {seq: [given]})[0]
+        feedback.put(connection, [vote := StoredVote(given, None, digest(name), digest_provider_id(name))])
+        return next(it.feedback for it in feedback.read_waiting(connection, [digest(name)]) if it.key == vote.key)
+    attach(connection, {seq: [given]})
+    return next(each for each in feedback.read(connection, [seq])[seq] if each.by == given.by)
 
 
 def attach(connection: Connection, given: Mapping[int, Iterable[Feedback]], *, counted: bool = False) -> list[Feedback]:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from playhead.conversation import Role
 from playhead.errors import ReplayRefused
 from playhead.wire.apis.base import WireApi
-from playhead.wire.json_source import JsonEditor, JsonNode, Splice, apply_splices, find_replacements, read_json
+from playhead.wire.json_source import ABSENT, JsonEditor, JsonNode, Splice, apply_splices, find_replacements, read_json
 from playhead.wire.json_values import Object, as_object, dump, encode_text, parse, parse_object, unescape_string
 from playhead.wire.request_parts import RequestPart
 
@@ -226,7 +226,10 @@ class LocatedRequest:
 
     @cached_property
     def _root(self) -> JsonNode:
-        return read_json(self.body.decode(json.detect_encoding(self.body), "surrogatepass"))
+        try:
+            return read_json(self.body.decode(json.detect_encoding(self.body), "surrogatepass"))
+        except UnicodeDecodeError:
+            return ABSENT
 
     @cached_property
     def _history(self) -> dict[RequestPart, list[JsonNode]]:

@@ -520,7 +520,7 @@ def choose_version(base_url: str, like: str, usual: str) -> str:
     """The version that a path begins with: none if the base URL has one, else that of the path `like`, or `usual`."""
     if _VERSION.search(urlsplit(base_url).path):
         return ""
-    found = _VERSION.search(urlsplit(like).path)
+    found = _VERSION.search(like.partition("?")[0])
     return found[0] if found else usual
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
-from urllib.parse import parse_qs, parse_qsl, quote, unquote, urlsplit
+from urllib.parse import parse_qs, parse_qsl, quote, unquote
 
 from playhead.conversation import (
     Answer,
@@ -152,9 +152,9 @@ class Gemini(WireApi):
         return path.partition("?")[0].replace(":streamGenerate", ":generate"), body
 
     def path_at(self, base_url: str = "", like: str = "", key_header: str | None = None) -> str:
-        old = urlsplit(like)
-        query = "?alt=sse" if "sse" in parse_qs(old.query).get("alt", ()) else ""
-        ending = old.path.rpartition("/")[2] or "-:generateContent"
+        old_path, _, old_query = like.partition("?")
+        query = "?alt=sse" if "sse" in parse_qs(old_query).get("alt", ()) else ""
+        ending = old_path.rpartition("/")[2] or "-:generateContent"
         return f"{choose_version(base_url, like, '/v1beta')}/models/{ending}{query}"
 
     def error_body(self, status: int, code: str, message: str) -> bytes:
