@@ -29,7 +29,7 @@ def main():
 
     print(f"Seed {options.seed}. The disk was filled by {campaign.disk.kind}.")
     print("Met:", ", ".join(f"{kind.replace('_', ' ')} {campaign.ledger.met[kind]}" for kind in KINDS))
-    for fate, count in [("calls", verdict.fates.total()), *verdict.fates.most_common()]:
+    for fate, count in [("calls", verdict.fates.total()), *verdict.fates.most_common(), *verdict.counts.items()]:
         print(f"{count:8,}  {fate}")
     print(*verdict.problems[:50], f"{len(verdict.problems)} problems.", sep="\n")
     if verdict.problems:

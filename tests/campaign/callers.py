@@ -22,8 +22,6 @@ def keep_calling(name, random, server, ledger, stop):
             return
         call.habit = next(habits) if random.random() < 0.12 else None
         call.disposable = random.random() < 0.1
-        if call.habit == "provider falls silent":
-            call.path = "/p/impatient/chat/completions"
         make(call, random, server, ledger)
 
 
@@ -47,15 +45,21 @@ def _converse(connection, call, random):
     headers = {
         "content-type": "application/json",
         "content-length": str(len(call.request)),
-        "x-playhead-user": call.name,
         "x-playhead-scenario": "disposable" if call.disposable else "kept",
         provider.CALL_HEADER: call.name,
     }
+    if call.is_labelled:
+        headers["x-playhead-user"] = call.conversation
     if random.random() < 0.5:
         headers["authorization"] = f"Bearer {CALLER_KEY}"
     # Where a vanishing caller goes: while it sends, before any reply, or in the middle of one.
     leaves = random.choice(("sending", "waiting", "reading")) if call.habit == "caller vanishes" else None
-    connection.request("POST", call.path, _upload(call, leaves), headers)
+    path = call.path
+    if call.habit == "provider falls silent":
+        path = (
+            f"/p/impatient-{'gemini' if '/models/' in path else 'anthropic' if '/messages' in path else 'openai'}{path}"
+        )
+    connection.request("POST", path, _upload(call, leaves), headers)
     if leaves in ("sending", "waiting"):
         return
     with connection.getresponse() as reply:

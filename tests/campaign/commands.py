@@ -5,6 +5,7 @@ import json
 import subprocess
 
 from campaign.ledger import Command
+from campaign.provider import CALL_HEADER
 from campaign.traffic import call_of
 
 from support.project import CHAT, PLAYHEAD
@@ -35,10 +36,33 @@ def _command(verb, name, random, server, ledger):
         run(Command([verb, call.id, "golden"], call), server, ledger)
 
 
+def keep_forking(name, random, server, ledger, stop):
+    for number in itertools.count():
+        is_over = stop.wait(random.uniform(0.5, 2))
+        if not (is_over and ledger.met["replay"]):
+            _fork(f"{name}-{number}", random, server, ledger)
+        if is_over:
+            return
+
+
+def _fork(name, random, server, ledger):
+    """Fork a conversation that has ended, up to four steps back. The edit tells the provider whose calls those are."""
+    ends = [call for call in ledger.answered if call.is_last]
+    tails = [list(itertools.takewhile(_is_plain, (call, *call.earlier[::-1]))) for call in ends]
+    if tails := [tail for tail in tails if len(tail) > 1][-5:]:
+        start = random.choice(random.choice(tails)[1:4])
+        options = ["--from", start.id, "--edit", "Question", f"Fork {name} asks", "--json"]
+        run(Command(["replay", f"thread:{start.id}", *options], start, name), server, ledger)
+
+
+def _is_plain(call):
+    return call.whole and call.is_distinct and not call.disposable
+
+
 def run(command, server, ledger):
     options = {"cwd": server.folder, "env": server.environment, "encoding": "utf-8", "timeout": 600}
     done = subprocess.run([*PLAYHEAD, *command.args], capture_output=True, check=False, **options)
-    command.status, command.said = done.returncode, done.stderr + done.stdout
+    command.status, command.said, command.printed = done.returncode, done.stderr + done.stdout, done.stdout
     command.end()
     ledger.commands.append(command)
     ledger.met[command.args[0]] += command.status == 0
@@ -50,7 +74,7 @@ def _har(call):
     request = {
         "method": "POST",
         "url": f"http://127.0.0.1:9{call.path}",
-        "headers": [*headers, {"name": "x-playhead-user", "value": call.name}],
+        "headers": [*headers, {"name": CALL_HEADER, "value": call.name}],
         "postData": {"mimeType": "application/json", "text": call.request.decode()},
     }
     content = {"mimeType": "application/json", "text": call.reply.decode()}

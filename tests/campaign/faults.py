@@ -36,6 +36,9 @@ class Faults:
         if blow == "kill_worker" and self._server.workers == 1:
             self.stop_gateway()
         self.let_calls_pass()
+        # A new server takes a while over its first vote, and the fault should fall among them.
+        goal = self._ledger.met["vote"] + 5
+        self._server.until("takes votes", lambda: self._ledger.met["vote"] >= goal)
         with self._ledger.during(condition), getattr(self, condition)():
             self.let_calls_pass()
             if blow:

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 
@@ -18,7 +18,7 @@ class Span:
 
 @dataclass
 class Call(Span):
-    """`name` travels as the call's user, so a record is traced to its call even if no reply came."""
+    """`name` travels in a header, so a record is traced to its call even if no reply came."""
 
     name: str
     path: str
@@ -30,10 +30,22 @@ class Call(Span):
     """How its caller or its provider misbehaves."""
     disposable: bool = False
     """Whether the retention rules let it go."""
+    earlier: tuple["Call", ...] = field(default=(), repr=False)
+    """The calls before it in its conversation."""
+    is_last: bool = False
+    is_labelled: bool = False
+    """Whether it names its conversation as its user."""
+    is_distinct: bool = False
+    """Whether no other call has its answer."""
+    response_id: str | None = None
     id: str | None = None
     status: int | None = None
     received: bytes = b""
     error: str | None = None
+
+    @property
+    def conversation(self):
+        return (*self.earlier, self)[0].name
 
     @property
     def reply(self):
@@ -48,9 +60,28 @@ class Call(Span):
 class Command(Span):
     args: list[str]
     subject: Call | None = None
-    """The call that it tags or imports."""
+    """The call that it tags, imports or forks from."""
+    name: str = ""
     status: int | None = None
     said: str = ""
+    printed: str = ""
+    """Its standard output alone."""
+
+
+@dataclass
+class Vote(Span):
+    """No other vote has its `comment`."""
+
+    call: Call
+    value: str
+    comment: str
+    by: str | None
+    status: int | None = None
+    said: str = ""
+
+    @property
+    def taken(self):
+        return self.status in (200, 202)
 
 
 @dataclass
@@ -66,7 +97,9 @@ class Wound:
 class Ledger:
     def __init__(self):
         self.calls, self.commands, self.wounds, self.log = {}, [], [], []
-        self.answered = []
+        self.answered, self.votes = [], []
+        self.fork_calls = defaultdict(list)
+        """The requests and replies that the provider saw, by the name of the fork."""
         self.met = Counter()
         self._spans = {}
 
@@ -87,4 +120,4 @@ class Ledger:
     @property
     def output(self):
         """All that the servers logged and the commands said."""
-        return "".join(self.log) + "".join(command.said for command in self.commands)
+        return "".join(self.log) + "".join(each.said + "\n" for each in (*self.commands, *self.votes))

@@ -1,7 +1,11 @@
 """A provider that gives each call its script, in the manner that the call asks for."""
 
 import collections
+import re
 import time
+
+from campaign.ledger import Call
+from campaign.traffic import write_reply
 
 from support.provider import Provider
 
@@ -9,12 +13,25 @@ CALL_HEADER = "x-campaign-call"
 HABITS = ("provider stalls", "provider trickles", "provider lingers", "provider vanishes", "provider falls silent")
 FATAL = ("provider vanishes", "provider falls silent")
 
+_FORK = re.compile(rb"Fork (\S+) asks")
+
 
 def start_provider(ledger):
     provider = Provider()
     provider.requests = collections.deque(maxlen=0)
-    provider.answer = lambda request: _answer(request, ledger.calls[request.headers[CALL_HEADER]])
+    provider.answer = lambda request: _route(request, ledger)
     return provider
+
+
+def _route(request, ledger):
+    call = ledger.calls[request.headers[CALL_HEADER]]
+    if not (fork := _FORK.search(request.body)):
+        return _answer(request, call)
+    seen = ledger.fork_calls[fork[1].decode()]
+    name = f"{fork[1].decode()}-{len(seen)}"
+    script = write_reply(name, call.path, ["Another answer ", f"for {name}"], stream=call.stream)
+    seen.append((request.body, b"".join(script)))
+    return _answer(request, Call(name, call.path, request.body, script, call.stream))
 
 
 def _answer(request, call):

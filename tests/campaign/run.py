@@ -5,9 +5,10 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from random import Random
 
-from campaign import callers, commands
+from campaign import callers, commands, votes
 from campaign.disk import disk_at
 from campaign.faults import BLOWS, CONDITIONS, Faults, plan
 from campaign.ledger import Ledger
@@ -15,7 +16,8 @@ from campaign.provider import start_provider
 from campaign.server import Server
 from playhead.spool.reader import segments
 
-KINDS = (*CONDITIONS, *BLOWS, *callers.HABITS, *commands.NAMES, "one worker", "several workers")
+KINDS = (*CONDITIONS, *BLOWS, *callers.HABITS, *commands.NAMES)
+KINDS += ("replay", "vote", "early vote", "one worker", "several workers")
 
 _CALLERS = 6
 
@@ -56,7 +58,10 @@ class Campaign:
     @contextlib.contextmanager
     def _load(self, round, *, with_commands=True):
         jobs = {f"caller{round}-{number}": callers.keep_calling for number in range(_CALLERS)}
-        jobs |= {f"terminal{round}": commands.keep_commanding} if with_commands else {}
+        if with_commands:
+            jobs[f"terminal{round}"] = commands.keep_commanding
+            jobs |= {f"voter{round}-{by}": partial(votes.keep_voting, by) for by in votes.PEOPLE}
+            jobs[f"forker{round}"] = commands.keep_forking
         stop = threading.Event()
         with ThreadPoolExecutor(len(jobs)) as pool:
             running = [

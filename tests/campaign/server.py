@@ -22,7 +22,9 @@ path = "disk/store"
 openai = {{ base_url = "{url}/v1", api_key_env = "CAMPAIGN_KEY", price_multiplier = {edition} }}
 anthropic = {{ base_url = "{url}", api_key_env = "CAMPAIGN_KEY" }}
 gemini = {{ base_url = "{url}", api_key_env = "CAMPAIGN_KEY" }}
-impatient = {{ base_url = "{url}/v1", api = "openai", timeout_s = 1 }}
+impatient-openai = {{ base_url = "{url}/v1", api = "openai", timeout_s = 1 }}
+impatient-anthropic = {{ base_url = "{url}", api = "anthropic", timeout_s = 1 }}
+impatient-gemini = {{ base_url = "{url}", api = "gemini", timeout_s = 1 }}
 
 [[retention]]
 where = "scenario:disposable"

@@ -7,7 +7,10 @@ from collections import Counter, defaultdict
 
 import playhead
 from campaign import callers, commands
+from campaign.derived import Derived
 from campaign.ledger import Command
+from campaign.provider import CALL_HEADER
+from playhead.exchange import header
 from playhead.server.listen import SHUTDOWN_GRACE_S
 
 from support.project import KEY
@@ -22,7 +25,10 @@ _EXCUSES = {
 
 
 class Verdict:
-    """`fates` counts what became of the calls. The campaign is passed if there are no `problems`."""
+    """`fates` counts what became of the calls, and `counts` the votes, links and forks.
+
+    The campaign is passed if there are no `problems`.
+    """
 
     def __init__(self, server, ledger):
         self.fates, self.problems = Counter(), []
@@ -38,12 +44,16 @@ class Verdict:
         self._destroyed = self._reported_wounds(ledger.output)
         self._records = defaultdict(list)
         with playhead.open_store(server.settings) as self._store:
-            for record in self._store.find(summary=True):
-                self._records[record.user].append(record)
+            for record in self._store.find("is:call", summary=True):
+                self._records[self._name_of(record)].append(record)
             for call in ledger.calls.values():
                 self.fates[self._fate_of(call)] += 1
             for command in ledger.commands:
                 self._check_command(command)
+            records = {name: found[0] for name, found in self._records.items() if found}
+            derived = Derived(self._store, ledger, records, list(self._store.find("is:replay", summary=True)))
+        self.counts = derived.counts
+        self.problems += derived.problems
         imported = {command.subject.name for command in ledger.commands if command.args[0] == "import"}
         for name in self._records.keys() - ledger.calls.keys() - imported:
             self.problems.append(f"The store has a record of {name}, which nobody sent")
@@ -54,6 +64,13 @@ class Verdict:
     def _expect(self, holds, problem):
         if not holds:
             self.problems.append(problem)
+
+    def _name_of(self, record):
+        try:
+            return header(self._store.exchange(record.id).request_headers, CALL_HEADER)
+        except playhead.PlayheadError as error:
+            self.problems.append(f"The record {record.id} cannot be read: {error}")
+            return None
 
     def _fate_of(self, call):
         what = f"Call {call.name} ({call.id}, {call.path}, {call.habit})"
@@ -87,11 +104,7 @@ class Verdict:
         records = self._records.get(call.name, [])
         self._expect(len(records) <= 1, f"Call {call.name} is stored {len(records)} times")
         for record in records:
-            try:
-                kept = self._store.exchange(record.id)
-            except playhead.PlayheadError as error:
-                self.problems.append(f"Call {call.name} cannot be read: {error}")
-                continue
+            kept = self._store.exchange(record.id)
             exact = kept.response == call.reply if call.whole else call.reply.startswith(kept.response)
             self._expect(exact and kept.request == call.request, f"Call {call.name} is stored with other bytes")
             self._expect(not _has_key(repr(kept.request_headers)), f"Call {call.name} is stored with its key")
@@ -126,7 +139,7 @@ class Verdict:
             excused = any(
                 self._ledger.overlaps(command, f) and says.search(command.said) for f, says in _EXCUSES.items()
             )
-            lost = verb == "tag" and record is None and "No record id" in command.said
+            lost = verb in ("tag", "replay") and record is None and "No record id" in command.said
             self._expect(excused or lost, f"`{' '.join(command.args)}` failed: {command.said}")
         elif verb == "import":
             self._expect(record and self._store.response(record.id) == call.reply, f"The import {call.name} is lost")
