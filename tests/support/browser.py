@@ -42,6 +42,11 @@ def page(browser):
         assert page.errors == [], page.errors
 
 
+def forgive(page, *causes):
+    """Take out the console's errors that name one of these causes."""
+    page.errors[:] = [each for each in page.errors if not any(cause in each for cause in causes)]
+
+
 def _is_error(message):
     """Every page asks what is running, and goes on asking after its test has stopped the server."""
     is_poll = message.location["url"].endswith("/api/running") and "net::" in message.text

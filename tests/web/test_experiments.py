@@ -1,5 +1,6 @@
 """Starting, watching and cancelling explain and impact, through the API and the pages."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -159,14 +160,17 @@ def test_explain_is_cancelled_from_the_page_and_then_names_the_line_at_fault(pro
     release, answer = threading.Event(), provider.answer
     provider.answer = lambda request: release.wait(20) and answer(request)
 
-    page.goto(f"{gateway.url}/experiments/{gateway.call({'record': good}, '/api/explain').json['id']}")
-    page.locator("main").get_by_text("of at most 100 calls").wait_for()
+    started = gateway.call({"record": good, "checks": ["contains:policy"], "max_calls": 90}, "/api/explain")
+    page.goto(f"{gateway.url}/experiments/{started.json['id']}")
+    page.locator("main").get_by_text("of at most 90 calls").wait_for()
     page.locator("main").get_by_role("button", name="Stop").click()
     page.get_by_text("Stopping once").wait_for()
     release.set()
     page.get_by_text("interrupted", exact=True).wait_for()
 
     page.get_by_role("button", name="Explain again").click()
+    expect(page.get_by_label("What a good answer does")).to_have_value("contains:policy")
+    expect(page.get_by_label("Cap on calls")).to_have_value("90")
     page.get_by_role("button", name="Start").click()
     page.get_by_role("heading", name="At fault").wait_for()
     expect(page.locator(".finding-lines ins")).to_have_text(f"+ {HARMFUL}")
@@ -204,19 +208,31 @@ def test_an_impact_shows_the_arguments_that_changed_and_what_was_adapted(project
     expect(page.locator(".facts")).to_contain_text("max_completion_tokens")
 
 
-def test_no_interval_says_that_a_length_fell_by_more_than_all_of_it(project, provider, gateway):
+@pytest.mark.slow
+def test_no_interval_says_that_a_length_fell_by_more_than_all_of_it(project, provider, gateway, page):
     traffic(project, "billing", 4)
     lengths = iter([5, 4000, 9, 6] * 20)
     answers(provider, lambda body, _: "x" if body["model"] == "small" else GOOD + " word" * next(lengths))
-    [scenario] = ended(gateway, gateway.call(SMALL, "/api/impact"))["impact"]["scenarios"]
-    assert scenario["measures"]["Length"]["interval"].startswith("-100% to")
+    page.goto(f"{gateway.url}/experiments/{ended(gateway, gateway.call(SMALL, '/api/impact'))['finding']['id']}")
+    expect(page.locator(".panel", has=page.get_by_role("heading", name="Length"))).to_contain_text("-100% to")
 
 
-def test_an_example_that_answers_another_question_says_so(project, gateway):
+def test_a_request_is_kept_for_resuming_unless_it_holds_a_credential_and_goes_with_its_finding(project, gateway):
+    traffic(project, "billing", 2)
+    for text in (os.environ["TEST_KEY"], "Be kind."):
+        ended(gateway, gateway.call({"edits": [["Be polite.", text]]}, "/api/impact"))
+    (log,) = project.path.rglob("runs/*.jsonl")
+    assert "Be kind." in log.read_text(encoding="utf-8")
+    playhead.forget("scenario:billing")
+    assert not log.exists()
+
+
+@pytest.mark.slow
+def test_an_example_that_answers_another_question_says_so(project, gateway, page):
     good, bad = spool(exchange("Where is my parcel?", GOOD), exchange("Can I get a refund?", BAD))
     fields = {"status": "done", "verdict": "inconclusive", "summary": "Unclear.", "good_answer": good}
     found = Explanation(id=new_id(), created_at=datetime.now(UTC), record=bad, bad_answer=bad, **fields)
     Findings(load_settings()).save("explain", found.id, found)
-    examples = gateway.get("/api/findings/last").json["explain"]["examples"]
-    assert [each["question"] for each in examples] == ["Where is my parcel?", None]
+    page.goto(f"{gateway.url}/experiments/last")
+    expect(page.locator(".notice", has_text="It answers another question")).to_contain_text("Where is my parcel?")
     assert "To another question: Where is my parcel?" in project.cli("findings", "show", "last").stdout

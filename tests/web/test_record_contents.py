@@ -183,6 +183,21 @@ def test_a_tools_arguments_keep_their_spelling_in_every_api(project, gateway):
     assert texts_of(step["calls"][0]["call"]) == [squeezed(ARGUMENTS)]
 
 
+@pytest.mark.slow
+def test_the_page_and_the_workbench_show_arguments_as_they_were_sent(project, gateway, page):
+    (view,) = view_each(project, gateway, exchange(response=chat_call(ARGUMENTS) + chat_call("", 1, "look")))
+    page.goto(f"{gateway.url}/records/{view['record']['id']}")
+    assert squeezed(page.locator(".answer pre").inner_text()) == squeezed(ARGUMENTS)
+    expect(page.locator(".answer")).to_contain_text("No arguments were sent.")
+    page.get_by_role("link", name="Replay", exact=True).click()
+    assert squeezed(ARGUMENTS) in squeezed(page.get_by_label("Recorded answer").inner_text())
+    page.go_back()
+    page.get_by_role("button", name="Share").click()
+    page.get_by_role("dialog").wait_for()
+    page.go_forward()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+
+
 def test_equal_values_keep_their_own_spellings_and_no_arguments_are_not_an_empty_object(project, gateway):
     calls = chat_call('{"a": 1.10}') + chat_call('{"a": 1.1}', 1) + chat_call("", 2)
     begun = b"".join(map(typed_event, anthropic_events()))

@@ -10,10 +10,11 @@ from playwright.sync_api import expect
 
 import playhead
 
+from support.browser import forgive
 from support.project import eventually, kill_all
 from support.scenarios import CITES, GOOD, answers, traffic
 
-ACTIONS = "Explain|Promote|Fork|Replay|Share|Tag|Open a case|Measure impact|Impact on|Test the groups|Save|Thumb"
+ACTIONS = "Explain|Promote|Fork|Replay$|Share|Tag|Open a case|Measure impact|Impact on|Test the groups|Save|Thumb"
 
 
 @pytest.fixture
@@ -28,10 +29,6 @@ def held(project, provider):
 
 def make_token(project, name, role):
     return project.cli("tokens", "create", name, "--role", role).stdout.split()[0]
-
-
-def forgive(page, *causes):
-    page.errors[:] = [each for each in page.errors if not any(cause in each for cause in causes)]
 
 
 def stopped_replay():
@@ -60,6 +57,53 @@ def test_work_that_began_elsewhere_is_listed_and_can_be_stopped(project, provide
     assert len(provider.requests) <= 4
     assert gateway.get("/api/running").json == []
     assert list((project.path / ".playhead/running").iterdir()) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["page", "terminal"])
+def test_forks_are_stopped_from_another_page(project, provider, gateway, page, place):
+    [record] = traffic(project, "billing", 1)
+    left = []
+    provider.answer = lambda call: left.append(call.caller_left(60))
+    with ThreadPoolExecutor(1) as terminal:
+        if place == "terminal":
+            ending = terminal.submit(project.cli, "replay", f"thread:{record}", "--from", "1", "-n", "9", expect=2)
+            page.goto(f"{gateway.url}/experiments")
+        else:
+            page.goto(f"{gateway.url}/threads/{record}")
+            page.get_by_role("button", name="Fork from step 1").click()
+            page.get_by_label("Forks", exact=True).fill("9")
+            page.get_by_role("dialog").get_by_role("button", name="Fork").click()
+            page.get_by_role("link", name="Experiments", exact=True).click()
+        eventually(lambda: provider.requests)
+        expect(page.get_by_role("link", name="Forking a run")).to_have_attribute("href", f"/threads/{record}")
+        page.get_by_role("button", name="Stop forking a run").click()
+        expect(page.locator("#running")).to_be_hidden()
+    eventually(lambda: left == [True] * len(provider.requests))
+    if place == "terminal":
+        assert "stopped" in ending.result().stderr
+    else:
+        page.go_back()
+        expect(page.get_by_text("No fork got to its end. It took 1 call")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_a_fault_in_a_form_is_a_sentence_that_names_its_control(project, gateway, page):
+    traffic(project, "billing", 2)
+    page.goto(f"{gateway.url}/experiments")
+    page.get_by_role("button", name="Measure impact").click()
+    for label, typed, said in [
+        ("Cap on cost", "-1", "The cap on cost must be at least 0."),
+        ("Records a scenario", "1.5", "The size of the sample must be a whole number."),
+        ("What a good answer does", "regex:(", "The check 'regex:(' is not a regular expression"),
+    ]:
+        page.get_by_label(label).fill(typed)
+        expect(page.locator(".launch-estimate")).to_contain_text(said)
+        page.get_by_label(label).fill("")
+    page.get_by_role("button", name="Cancel").click()
+    page.goto(f"{gateway.url}/reference#get_record")
+    expect(page.locator("#get_record")).to_contain_text("x-playhead-token")
+    forgive(page, "status of 4")
 
 
 def test_a_fault_in_a_request_is_a_sentence_in_its_readers_words(gateway):
@@ -112,7 +156,12 @@ def test_a_page_says_that_its_server_died_and_goes_on_when_it_is_back(project, p
         page.goto(f"{server.url}/experiments/{server.call({'model': 'small'}, '/api/impact').json['id']}")
         page.get_by_role("link", name="Measuring impact").wait_for()
         page.get_by_role("heading", name="Experimenting").wait_for()
+        listing = page.context.new_page()
+        listing.goto(f"{server.url}/experiments")
+        expect(listing.locator("tbody .badge")).to_have_text("running")
         kill_all(server.process)
+    expect(listing.locator("tbody .badge")).to_have_text("unknown")
+    listing.close()
     expect(page.locator("#server-notice")).to_contain_text("not answering")
     expect(page.locator(".finding-trail .badge")).to_have_text("unknown")
     page.get_by_role("navigation", name="Pages").get_by_role("link", name="Triage").click()

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import re
 import threading
 
 import pytest
@@ -8,8 +9,10 @@ from playwright.sync_api import expect
 
 import playhead
 
-from support.project import eventually
+from support.browser import forgive
+from support.project import eventually, kill_all
 from support.replies import chat_reply, chat_stream, question
+from support.scenarios import CITES, traffic
 
 PROMPT = "---\nversion: v1\nmodel: m\n---\nsystem:\nBe brief.\n\nuser:\n{{ question }}\n"
 EDITED = PROMPT.replace("Be brief.", "Quote the policy.")
@@ -51,6 +54,17 @@ def test_a_draft_is_replayed_and_compared_without_touching_the_file(gateway, pro
     assert "9007199254740993" in first["new"]["tool_calls"]
     assert gateway.record(first["new"]["id"])["replay_of"] == first["old"]["id"]
     assert file.read_text(encoding="utf-8") == PROMPT
+
+
+def test_a_tools_arguments_are_compared_as_they_were_sent(gateway, provider):
+    reply = chat_reply(None, tools=[("pay", {}), ("note", {})])
+    paid, noted = (call["function"] for call in reply["choices"][0]["message"]["tool_calls"])
+    paid["arguments"], noted["arguments"] = '{"usd": 1.10, "usd": 2}', '{"cut'
+    provider.replies(reply)
+    (compared,) = [event for event in replay(gateway, bench(gateway, question())) if event["type"] == "compared"]
+    for side in ("old", "new"):
+        assert '"usd":1.10,"usd":2' in "".join(compared[side]["tool_calls"].split())
+        assert json.loads(compared[side]["tool_calls"])[1] == {"name": "note", "arguments": '{"cut'}
 
 
 def test_a_plan_sends_nothing_and_archives_nothing(gateway, provider, project, file):
@@ -190,8 +204,10 @@ def test_nothing_is_written_outside_the_prompts_folder(gateway, project, file):
     assert list(outside.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_from_a_point_on_the_chart_to_a_saved_prompt(gateway, provider, file, page):
     provider.replies(chat_reply("Refunds take ten days."))
+    file.write_bytes(PROMPT.replace("user:\n", "user:\r\n").encode())
     ask(gateway)
     provider.replies(chat_reply("Refunds take five days."))
     page.goto(gateway.url)
@@ -218,6 +234,7 @@ def test_from_a_point_on_the_chart_to_a_saved_prompt(gateway, provider, file, pa
     page.get_by_role("button", name="Save").click()
     expect(page.get_by_text("Saved prompts/support.md")).to_be_visible()
     assert file.read_text(encoding="utf-8") == EDITED.replace("model: m\n", "model: m\ntemperature: 0.5\n")
+    assert file.read_bytes().count(b"\r") == 1
     expect(page.get_by_label("New answer").locator("ins")).to_be_visible()
 
     editor.fill(EDITED.replace("question", "qestion"))
@@ -242,6 +259,7 @@ def open_bench(gateway, page):
     return address, page.get_by_label("Prompt", exact=True)
 
 
+@pytest.mark.slow
 def test_a_result_is_shown_only_beside_its_edit_and_neither_is_lost(gateway, provider, file, page):
     held = []
     page.route("**/plan", lambda route: held.append(route))
@@ -294,6 +312,127 @@ def test_a_run_outlives_a_reload_and_an_edit_goes_with_its_record(gateway, provi
     project.cli("forget", "scenario:support", "--yes")
     eventually(lambda: page.evaluate("sessionStorage.length") == 0)
     assert list(project.path.rglob("runs/*.jsonl")) == []
+
+
+@pytest.mark.slow
+def test_a_result_does_not_hold_for_a_stopped_run_or_other_evaluators(gateway, provider, project, file, page):
+    _, editor = open_bench(gateway, page)
+    provider.answer = lambda request: request.caller_left(60)
+    editor.fill(EDITED)
+    go = page.get_by_role("button", name="Replay", exact=True)
+    box = go.bounding_box()
+    go.click()
+    page.get_by_role("link", name="Replaying").wait_for()
+    # The notice has moved the page, and a slow second click lands on whatever is there now.
+    under = page.evaluate("box => document.elementFromPoint(box.x + box.width - 20, box.y + 10).textContent", box)
+    assert under != "Stop"
+    page.get_by_role("button", name="Stop", exact=True).click()
+    expect(page.get_by_text("1 replay did not finish")).to_be_visible()
+    page.get_by_role("button", name="Save").click()
+    expect(page.locator("#toasts")).to_contain_text("It has not been replayed as it stands.")
+
+    provider.says("Yes.")
+    go.click()
+    tally = page.get_by_text("1 of 1 well formed")
+    expect(tally).to_be_visible()
+    project.configure(CITES)
+    changed = page.get_by_text("The evaluators or routes have changed")
+    eventually(lambda: page.evaluate("dispatchEvent(new Event('focus'))") and changed.is_visible())
+    expect(tally).to_be_hidden()
+    page.reload()
+    expect(changed).to_be_visible()
+    go.click()
+    expect(page.get_by_text("0 of 1 passed")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_a_session_holds_the_open_record_and_a_result_goes_with_any_of_its_records(gateway, project, page):
+    ids = [gateway.call(question(f"Turn {n}"), headers={"x-playhead-session": "s"}).id for n in range(6)]
+    page.goto(f"{gateway.url}/records/{ids[5]}/workbench")
+    page.get_by_role("button", name="Its session").click()
+    page.get_by_label("calls at most").fill("3")
+    expect(page.get_by_text("The session has 6 calls")).to_be_visible()
+    page.get_by_role("button", name="Replay", exact=True).click()
+    expect(page.get_by_role("status").filter(has_text="3 of 3 ")).to_contain_text("3 records left out.")
+    expect(page.locator(".workbench-list .grow")).to_have_text(["Turn 3", "Turn 4", "Turn 5"])
+    expect(page.get_by_label("Run", exact=True)).to_contain_text("as recorded, on its session")
+
+    project.cli("forget", f"id:{ids[3]}", "--yes")
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(page.locator("main")).not_to_contain_text("Turn 3")
+
+
+@pytest.mark.slow
+def test_an_edit_and_its_results_outlast_a_dead_server_and_a_revoked_token(project, provider, file, page):
+    first, second = (project.cli("tokens", "create", name, "--role", "admin").stdout.split()[0] for name in "ab")
+    page.on("dialog", lambda leaving: leaving.accept())
+    editor, answer = page.get_by_label("Prompt", exact=True), page.get_by_label("New answer")
+    with project.serve() as server:
+        body = playhead.render("support", variables={"question": "Refund?"}).for_chat()
+        id = server.call(body, headers=body.pop("extra_headers") | {"x-playhead-token": first}).id
+        texts = ["Paid for."]
+        provider.answer = lambda request: request.reply(chat_reply(texts.pop())) if texts else request.caller_left(60)
+        page.visit(f"{server.url}/records/{id}/workbench?n=2&token={first}")
+        editor.fill(EDITED)
+        editor.press("Control+Enter")
+        page.locator(".workbench-list button", has_text=re.compile("→not measured")).click()
+        expect(answer).to_contain_text("Paid for.")
+        kill_all(server.process)
+    expect(page.locator("#server-notice")).to_contain_text("not answering")
+    with page.expect_request("**/api/runs/*"):
+        pass
+    expect(answer).to_contain_text("Paid for.")
+
+    with project.serve(port=int(server.url.rpartition(":")[2])):
+        expect(page.get_by_text("because Playhead stopped. 1 replay did not finish.")).to_be_visible()
+        editor.fill(EDITED + "More.")
+        project.cli("tokens", "revoke", "a")
+        page.reload()
+        page.get_by_label("Token").fill(second)
+        page.keyboard.press("Enter")
+        expect(editor).to_have_value(EDITED + "More.")
+        page.get_by_role("button", name="Restore that edit").click()
+        expect(page.get_by_text("1 of 1 well formed")).to_be_visible()
+        page.visit("about:blank")
+    forgive(page, "net::", "401")
+
+
+@pytest.mark.slow
+def test_a_tab_that_was_away_at_the_sign_out_has_no_edit_for_the_next_person(gateway, provider, file, page):
+    address, editor = open_bench(gateway, page)
+    editor.fill(EDITED)
+    page.visit("about:blank")
+    other = page.context.new_page()
+    other.goto(f"{gateway.url}/experiments")
+    other.get_by_role("button", name="Sign out").click()
+    other.get_by_label("Token").fill(gateway.token)
+    other.keyboard.press("Enter")
+    other.get_by_role("heading", name="Experiments", exact=True).wait_for()
+    page.visit(address)
+    expect(editor).to_have_value(PROMPT)
+    assert page.evaluate("sessionStorage.length") == 0
+
+
+@pytest.mark.slow
+def test_an_impact_run_cannot_be_started_unseen_and_the_edit_waits_for_the_way_back(project, provider, gateway, page):
+    record, *_ = traffic(project, "billing", 4)
+    provider.answer = lambda request: request.caller_left(60)
+    page.goto(f"{gateway.url}/records/{record}/workbench")
+    editor, held = page.get_by_label("Prompt", exact=True), []
+    editor.fill("Be kind.")
+    page.route("**/api/impact", lambda route: held.append(route))
+    page.get_by_role("button", name="Check impact").click()
+    page.get_by_role("button", name="Start").click()
+    expect(page.get_by_role("button", name="Cancel")).to_be_disabled()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    held[0].continue_()
+    page.get_by_role("heading", name="Experimenting").wait_for()
+    page.go_back()
+    expect(editor).to_have_value("Be kind.")
+    page.get_by_role("button", name="Stop measuring impact").click()
+    expect(page.locator("#running")).to_be_hidden()
+    assert [each.status for each in playhead.findings()] == ["interrupted"]
 
 
 STALE = "Goods may be sent back for 90 days."

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from playhead.errors import PlayheadError, did_you_mean
 from playhead.evaluators.definition import Definition, define, definitions_of, source_file
 from playhead.settings import Settings
-from playhead.settings.evaluators import EvaluatorSettings, EvaluatorType
+from playhead.settings.evaluators import EvaluatorSettings, EvaluatorType, check_pattern
 from playhead.settings.validation import convert
 from playhead.wire.json_values import clean
 
@@ -58,6 +58,8 @@ def parse_check(text: str, settings: Settings, *, may_read_files: bool = True) -
         if not keys and colon:
             raise PlayheadError(f"{where} has nothing after its colon. Add a value, or write {kind} alone.")
         entry = convert({"type": kind, **keys}, EvaluatorSettings, where)
+        if entry.pattern:
+            check_pattern(entry.pattern, where)
         entry.check(where)
     definition = define(replace(entry, name=text, sample=1.0, negate=entry.negate != negate), settings, where)
     outer, has_any, _ = prefixes.partition("any:")

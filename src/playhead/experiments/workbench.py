@@ -5,7 +5,8 @@
 """
 
 import asyncio
-import json
+import contextlib
+import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from decimal import ROUND_UP, Decimal
@@ -16,7 +17,7 @@ import msgspec
 from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, Field
 
-from playhead.conversation import Conversation
+from playhead.conversation import Conversation, ToolCall
 from playhead.errors import PlayheadError, PromptError, ReplayRefused
 from playhead.evaluators import definitions_of
 from playhead.evaluators.definition import checks_only_form, is_unmeasured
@@ -45,6 +46,7 @@ from playhead.wire.apis.base import GAP
 from playhead.wire.editing import LocatedRequest, locate_request
 from playhead.wire.json_values import clean
 from playhead.wire.parse import ParsedCall
+from playhead.wire.spelling import as_sent
 
 _RECENT_RECORDS = 200
 """The models of these are offered."""
@@ -86,6 +88,8 @@ class EditableRecipe(msgspec.Struct, frozen=True, kw_only=True):
     file: PromptFile | None
     params: dict[str, Any]
     models: list[str]
+    settings_hash: str
+    """Of today's routes and evaluators. A result that was made under others may no longer hold."""
 
 
 def read_recipe(store: Store, record_id: str) -> EditableRecipe:
@@ -96,7 +100,7 @@ def read_recipe(store: Store, record_id: str) -> EditableRecipe:
     models = {f"{each.provider}/{each.resolved_model}" for each in recent if each.resolved_model}
     models.update(target for route in store.settings.routes.values() for target in route.targets)
     return EditableRecipe(
-        answer=_describe_answer(ComparedRecord(record)),
+        answer=_describe_answer(store, ComparedRecord(record)),
         question=record.preview.question,
         scenario=record.scenario,
         session=record.session,
@@ -104,7 +108,12 @@ def read_recipe(store: Store, record_id: str) -> EditableRecipe:
         file=load_prompt(store.settings, record.prompt.name or "") if template else None,
         params=record.execution.params,
         models=[*store.settings.routes, *sorted(models)],
+        settings_hash=hash_settings(store.settings),
     )
+
+
+def hash_settings(settings: Settings) -> str:
+    return hashlib.sha256(msgspec.json.encode([settings.routes, definitions_of(settings)])).hexdigest()[:16]
 
 
 def _find_template(record: Record, settings: Settings) -> Template | None:
@@ -118,14 +127,27 @@ def _read_system(conversation: Conversation) -> str:
     return LINE_END.sub("\n", GAP.join(message.text for message in opening))
 
 
-def _describe_answer(sample: ComparedRecord) -> ComparedAnswer:
+def _spell_tool_calls(store: Store, record_id: str) -> str:
+    """An answer's tool calls as JSON text, with their arguments as they were sent."""
+    calls = []
+    for part in as_sent(store.reading(record_id), store.exchange(record_id)).answer.parts:
+        if isinstance(part, ToolCall):
+            arguments = part.arguments
+            if isinstance(arguments, str):
+                with contextlib.suppress(msgspec.DecodeError, RecursionError):
+                    arguments = msgspec.json.decode(arguments, type=msgspec.Raw)
+            calls.append({"name": part.name, "arguments": arguments})
+    return msgspec.json.format(msgspec.json.encode(calls).decode())
+
+
+def _describe_answer(store: Store, sample: ComparedRecord) -> ComparedAnswer:
     record = sample.record
     return ComparedAnswer(
         id=record.id,
         model=record.execution.resolved_model,
         version=record.prompt.version,
         text=sample.text or "",
-        tool_calls=json.dumps(sample.tool_calls, indent=2, ensure_ascii=False) if sample.tool_calls else "",
+        tool_calls=_spell_tool_calls(store, record.id) if sample.tool_calls else "",
         error=None if sample.ok else record.error_message or record.outcome,
         passed=verdict(record, record.evaluation),
         scores=record.evaluation.scores,
@@ -472,7 +494,7 @@ class _WorkbenchRun:
         turns = list(enumerate(job for job in jobs for _ in range(job.times)))
         for number, job in turns:
             record = job.original.record
-            self._emit(Queued(number, record.preview.question, _describe_answer(ComparedRecord(record))))
+            self._emit(Queued(number, record.preview.question, _describe_answer(self._store, ComparedRecord(record))))
         evaluations = await self._runner.gather(self._runner.score(job.original, self._definitions) for job in jobs)
         rescored = {job.original.record.id: each for job, each in zip(jobs, evaluations, strict=True)}
         await self._runner.gather(self._replay(number, job, rescored[job.original.record.id]) for number, job in turns)
@@ -488,7 +510,7 @@ class _WorkbenchRun:
         before = ComparedRecord.load(self._store, job.original.record).scored(rescored)
         after = ComparedRecord.load(self._store, trial.parsed.record).scored(trial.evaluation)
         [similarity] = similarities(before.text, [after.text], self._store.settings, limit=None).scores
-        old, new = _describe_answer(before), _describe_answer(after)
+        old, new = _describe_answer(self._store, before), _describe_answer(self._store, after)
         return Compared(
             number=number,
             old=old,

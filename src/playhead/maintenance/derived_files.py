@@ -69,6 +69,7 @@ class DerivedFiles:
         keys = (key.partition(":") for _, key in self._replay_keys)
         self._ids = scope.ids | {id for kind, _, id in keys if kind in ("explain", "impact") and id}
         self.findings = [path for path in self._findings.files() if path in quoting or self._is_affected(path)]
+        self._ids |= {path.stem for path in self.findings}
         logs = [*journals(settings.store_path), *RunLogs(settings).files()]
         self._journals = [path for path in logs if self._is_affected(path)]
         self._drafts = self._find_unneeded_drafts()

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from playhead.errors import PlayheadError, StoreError
 from playhead.experiments.explain.report import MOST_CALLS
-from playhead.experiments.findings import Finding, Findings
+from playhead.experiments.findings import Finding, Findings, kind_of
 from playhead.experiments.impact.report_html import impact_html
 from playhead.experiments.impact.report_markdown import impact_markdown
 from playhead.experiments.impact.results import Impact, ImpactEstimate
@@ -25,6 +25,7 @@ from playhead.settings import Settings
 from playhead.store.store import Store
 from playhead.text import short_id
 from playhead.web.responses import gives, json_reply, require_harmless
+from playhead.web.runs import mask_typed
 from playhead.web.state import CurrentSite, CurrentStore
 from playhead.web.views.findings import FindingSummary, FindingView, finding_view, summarize_finding
 
@@ -91,7 +92,9 @@ def start_explain(site: CurrentSite, request: ExplainRequest) -> Response:
     checks = require_harmless(request.checks, site.store.settings)
     experiment = partial(explain, request.record, against=request.against, says=request.says, check=checks)
     capped = partial(experiment, max_calls=request.max_calls, max_cost=request.max_cost)
-    return json_reply(summarize_finding(site.jobs.start(capped, site.store.settings, site.closing)))
+    begun = site.jobs.start(capped, site.store.settings, site.closing)
+    _keep_request(site.store.settings, begun, request)
+    return json_reply(summarize_finding(begun))
 
 
 @router.post("/impact", responses=gives(FindingSummary))
@@ -99,7 +102,7 @@ def start_impact(site: CurrentSite, request: ImpactRequest) -> Response:
     """Start measuring a change on real traffic, or resume a run that was cut short. It spends up to its caps."""
     settings = site.store.settings
     begun = site.jobs.start(partial(impact, **request.list_options(settings)), settings, site.closing)
-    RunLogs(settings).begin("impact", begun.id, begun.id, {"finding": begun.id, "request": request.model_dump()})
+    _keep_request(settings, begun, request)
     return json_reply(summarize_finding(begun))
 
 
@@ -143,9 +146,17 @@ def download_report(store: CurrentStore, finding_id: str, format: Literal["html"
     return Response(_REPORTS[format](result, store), headers=headers, media_type="text/plain")
 
 
+def _keep_request(settings: Settings, begun: Finding, request: _ExperimentRequest) -> None:
+    """A request that holds a credential is not kept, because a masked one would try something else."""
+    typed = request.model_dump(mode="json")
+    if mask_typed(typed, settings) == typed:
+        RunLogs(settings).begin(kind_of(begun), begun.id, begun.id, {"finding": begun.id, "request": typed})
+
+
 def _recall_request(store: Store, result: Finding) -> dict[str, Any] | None:
-    """The request that started an impact run, if it came through this API and the run has more to do."""
-    runs = RunLogs(store.settings).find("impact", result.id) if result.status in ("interrupted", "failed") else []
+    """The request that started a run, if it came through this API and the run has more to do."""
+    is_cut_short = result.status in ("interrupted", "failed")
+    runs = RunLogs(store.settings).find(kind_of(result), result.id) if is_cut_short else []
     return runs[0].about["request"] if runs else None
 
 

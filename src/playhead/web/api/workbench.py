@@ -1,6 +1,5 @@
 """Replay with edits, and save a prompt."""
 
-import json
 import threading
 from contextlib import suppress
 from decimal import Decimal
@@ -9,11 +8,9 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Query, Response
-from msgspec.structs import replace
 from pydantic import BaseModel, Field
 
 from playhead.errors import RecordNotFound
-from playhead.exchange import blank_exchange
 from playhead.experiments import workbench
 from playhead.experiments.cost import SpendLimit
 from playhead.experiments.explain.results import Explanation
@@ -26,13 +23,12 @@ from playhead.prompts.files import PromptChanged, PromptFile, save_prompt
 from playhead.prompts.template import MAX_BYTES
 from playhead.threads.history import load_history
 from playhead.web.responses import error_reply, gives, json_reply
-from playhead.web.runs import start_run
+from playhead.web.runs import mask_typed, start_run
 from playhead.web.state import CurrentSite, CurrentStore, Site
 from playhead.web.streaming import Emit, JsonLines, Work, stream_work
-from playhead.wire import APIS, DEFAULT_API
+from playhead.wire import APIS
 from playhead.wire.editing import locate_request
-from playhead.wire.json_values import dump, parse_object
-from playhead.wire.masking.mask import mask
+from playhead.wire.json_values import parse_object
 
 router = APIRouter(tags=["Workbench"])
 
@@ -121,10 +117,11 @@ def replay_draft(site: CurrentSite, record_id: str, draft: CappedDraft, keep: bo
     if not keep:
         return stream_work(work, site.closing)
     changes = draft.model_dump(mode="json", include={"prompt", "texts", "removed", "model", "params"})
-    carrier = replace(blank_exchange(DEFAULT_API.name), request=dump(changes))
     about = {
         "record": store.get(record_id).id,
-        "draft": json.loads(mask(carrier, store.settings.provider_keys).request),
+        "draft": mask_typed(changes, store.settings),
+        "scope": draft.scope,
+        "settings_hash": workbench.hash_settings(store.settings),
         "left_out": sum(refusal.records for refusal in planner.refusals),
     }
     return _keep_and_stream(site, work, about)

@@ -3,6 +3,7 @@
 import { get, onReconnect, TOKEN_KEY } from "./api.js";
 
 const PREFIX = "playhead-draft:";
+const SIGN_OUT_KEY = "playhead-last-sign-out";
 const CHECK_MS = 5000;
 const IDS_AT_ONCE = 100;
 
@@ -10,6 +11,9 @@ const tabs = new BroadcastChannel("playhead-drafts");
 const erasures = new EventTarget();
 /** Drafts that the tab's storage had no room for. */
 const overflow = new Map();
+/** Each draft notes this, because a tab that is closed or at another site hears nothing of a sign-out. */
+const lastSignOut = localStorage.getItem(SIGN_OUT_KEY);
+const isSignedOut = () => !localStorage.getItem(TOKEN_KEY) || localStorage.getItem(SIGN_OUT_KEY) !== lastSignOut;
 
 const keyOf = (record, variant) => `${PREFIX}${record}:${variant}`;
 const recordOf = (key) => key.split(":")[1];
@@ -22,16 +26,21 @@ function drop(key) {
 }
 
 export const readDraft = (record, variant) => read(keyOf(record, variant));
-export const dropDrafts = () => keys().forEach(drop);
 export const onErased = (record, action, signal) => erasures.addEventListener(record, action, { signal });
+
+/** Drops the drafts of every tab. */
+export function dropDrafts() {
+  localStorage.setItem(SIGN_OUT_KEY, Date.now());
+  keys().forEach(drop);
+}
 
 /** Null removes it. While a draft `isOnlyHere`, closing the tab asks first. */
 export function keepDraft(record, variant, draft) {
   const key = keyOf(record, variant);
   drop(key);
-  if (!draft || !localStorage.getItem(TOKEN_KEY)) return;
+  if (!draft || isSignedOut()) return;
   try {
-    sessionStorage.setItem(key, JSON.stringify(draft));
+    sessionStorage.setItem(key, JSON.stringify({ ...draft, lastSignOut }));
   } catch {
     overflow.set(key, draft);
   }
@@ -45,10 +54,11 @@ export function askOtherTabs(record, variant, take, signal) {
 }
 
 export function watchDrafts(isSignedIn) {
-  const isSignedOut = () => !localStorage.getItem(TOKEN_KEY);
-  if (isSignedOut()) dropDrafts();
+  keys().filter((key) => isSignedOut() || read(key).lastSignOut !== lastSignOut).forEach(drop);
   if (!isSignedIn) return;
-  addEventListener("storage", () => isSignedOut() && (dropDrafts(), location.reload()));
+  const leave = () => isSignedOut() && (keys().forEach(drop), location.reload());
+  addEventListener("storage", leave);
+  addEventListener("pageshow", (event) => event.persisted && leave());
   addEventListener("beforeunload", (event) => keys().some((key) => read(key).isOnlyHere) && event.preventDefault());
   tabs.addEventListener("message", ({ data: { key, draft } }) => !draft && read(key) && tabs.postMessage({ key, draft: read(key) }));
   onReconnect(dropErased);

@@ -10,15 +10,19 @@ import { dialog, field, notice } from "./ui.js";
 
 const TYPING_PAUSE_MS = 300;
 
-/** `recordId` may name a thread. */
-export function startExplain(recordId, says = "", check = "") {
+/** `recordId` may name a thread. `earlier` is the request of a run to make again. */
+export function startExplain(recordId, says = "", check = "", earlier = {}) {
   const isThread = isGroup(recordId);
   const about = isThread
     ? "Forks this run to find the step that made its final answer fail, and the passage inside it. Tools are answered from recorded results, so none of them runs."
     : "Replays this request with parts of it changed or left out, to find what makes its answer pass or fail.";
   const words = h("textarea", { name: "says", rows: 2, dir: "auto", placeholder: "Optional: the wrong words, exactly as the answer has them" }, says);
-  const caps = h("div", { class: "launch-numbers" }, capFields({ value: isThread ? 300 : 100, min: 0, max: 1000 }));
-  const submit = (values) => launch("explain", { record: recordId, says: values.says.trim() || undefined, ...terms(values) });
+  const caps = h("div", { class: "launch-numbers" }, capFields({ value: earlier.max_calls ?? (isThread ? 300 : 100), min: 0, max: 1000 }, earlier.max_cost));
+  const submit = (values) => {
+    const { checks, ...limits } = terms(values);
+    const kept = check && checks[0] === check ? earlier.checks : null;
+    return launch("explain", { record: recordId, against: earlier.against, says: values.says.trim() || undefined, checks: kept ?? checks, ...limits });
+  };
   dialog(isThread ? "Explain this run" : "Explain this answer", [h("p", { class: "muted" }, about), field("Why does it say …?", words), checkField(check), caps], { submit, label: "Start" });
 }
 

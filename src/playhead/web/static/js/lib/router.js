@@ -9,19 +9,16 @@ const main = document.getElementById("page");
 let routes = [];
 let visit = new AbortController();
 let shown = null;
-let mayLeave = () => true;
 
 /** `table` holds `[pattern, section, load]`, where `load` imports the page's module. */
 export function start(table) {
   routes = table;
   addEventListener("popstate", () => (closeDialogs(), here() !== shown && show()));
-  addEventListener("beforeunload", (event) => mayLeave(false) || event.preventDefault());
   document.addEventListener("click", followLink);
   show();
 }
 
 export function navigate(target, { replace = false } = {}) {
-  if (!mayLeave(true)) return;
   history[replace ? "replaceState" : "pushState"](null, "", target);
   show().then(() => replace || scrollTo(0, 0));
 }
@@ -35,11 +32,6 @@ export function withQuery(changes) {
 export function remember(changes) {
   history.replaceState(null, "", withQuery(changes));
   shown = here();
-}
-
-/** While `hasWork()` is true, leaving this page asks first. */
-export function guard(hasWork, question) {
-  mayLeave = (canAsk) => !hasWork() || (canAsk && confirm(question));
 }
 
 export function setTitle(title) {
@@ -65,7 +57,7 @@ async function show() {
   closeDialogs();
   visit.abort();
   const { signal } = (visit = new AbortController());
-  [shown, mayLeave] = [here(), () => true];
+  shown = here();
   main.setAttribute("aria-busy", "true");
   const view = await render(signal).catch((error) => failure(error, signal));
   if (signal.aborted) return;

@@ -1,14 +1,14 @@
 // One experiment: its progress while it runs, and what it found.
 
-import { get, isConnected, onDisconnect, onReconnect, post, url } from "../lib/api.js";
+import { get, isConnected, post, url } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { count, counted, money, shortId } from "../lib/format.js";
 import { resumeImpact, startExplain } from "../lib/launch.js";
-import { setTitle } from "../lib/router.js";
+import { navigate, setTitle } from "../lib/router.js";
 import { button, moment, notice } from "../lib/ui.js";
 import { explanationActions, explanationView } from "./finding/explanation.js";
 import { impactActions, impactView } from "./finding/impact.js";
-import { redraw, status, watch } from "./finding/status.js";
+import { isUnknown, redraw, status, watch } from "./finding/status.js";
 
 /** A run that was cut short may be resumed elsewhere. */
 const PAUSES_MS = { running: 500, interrupted: 4000 };
@@ -20,35 +20,36 @@ export default async function finding({ params, signal }) {
   setTitle(title);
   const [header, result] = [h("header", { class: "stack" }), h("div", { class: "stack" })];
   const progress = progressBar(id);
-  let shown = first;
   const draw = (view) => {
-    shown = view;
     redraw(header, headerView(title, view));
     progress.show(view);
     redraw(result, view.explain ? explanationView(view.explain) : impactView(view.impact));
   };
-  for (const on of [onDisconnect, onReconnect]) on(() => shown.finding.status === "running" && draw(shown), signal);
-  const load = () => get(`/api/findings/${id}`, {}, signal);
+  const load = () =>
+    get(`/api/findings/${id}`, {}, signal).catch((error) => {
+      // It has been erased, which the page says when it is opened again.
+      if (error.status === 404) navigate(location.pathname, { replace: true });
+      throw error;
+    });
   watch(first, { load, draw, signal, pause: (view) => PAUSES_MS[view.finding.status] });
   return h("div", { class: "stack finding" }, header, progress.element, result);
 }
 
 function headerView(title, { finding, explain, request }) {
   const running = finding.status === "running";
-  const isUnknown = running && !isConnected();
   const isCutShort = ["interrupted", "failed"].includes(finding.status);
   const again = explain
-    ? button("Explain again", () => startExplain(explain.result.thread ?? explain.result.record), { class: "writes" })
+    ? button("Explain again", () => startExplain(explain.result.thread ?? explain.result.record, request?.says ?? "", request?.checks[0], request), { class: "writes" })
     : request && button("Resume", () => resumeImpact(request), { class: "primary writes" });
   const trials = h("a", { href: url("/records", { filter: `finding:${finding.id}` }) }, counted(finding.calls, "call"));
   const spent = !running && [trials, finding.cost_usd !== null && h("span", money(finding.cost_usd))];
   const actions = !running && h("div", { class: "row end" }, isCutShort && again, explain ? explanationActions(explain) : impactActions(finding.id));
   const trail = h("span", h("a", { href: "/experiments" }, "Experiments"), ` / ${title}`);
   return [
-    h("div", { class: "row finding-trail" }, trail, status(isUnknown ? { status: "unknown" } : finding), moment(finding.created_at), spent, actions),
-    h("h1", isUnknown ? "Playhead stopped answering during this experiment." : running ? "Experimenting…" : finding.summary),
+    h("div", { class: "row finding-trail" }, trail, status(finding), moment(finding.created_at), spent, actions),
+    h("h1", isUnknown(finding) ? "Playhead stopped answering during this experiment." : running ? "Experimenting…" : finding.summary),
     explain && h("p", { class: "muted prose" }, finding.tried),
-    finding.status === "interrupted" && !again && notice("This run was started outside these pages. To resume it, give the same command again."),
+    finding.status === "interrupted" && !again && notice("These pages do not have the request that started this run. To resume it, start it again in the same way."),
   ];
 }
 

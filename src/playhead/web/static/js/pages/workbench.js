@@ -69,7 +69,7 @@ export default async function workbench({ params: [id], query, signal }) {
     const now = state();
     const hasParts = JSON.stringify(now.parts) !== JSON.stringify({ texts: request.texts, removed: request.removed });
     const isEmpty = !(now.prompt || hasParts || undo || Object.keys(now.fields).length);
-    const isOnlyHere = (editor.isEdited() || hasParts) && !runs.hasTried();
+    const isOnlyHere = (editor.isEdited() || hasParts) && !runs.holdsEdit();
     if (!signal.aborted) keepDraft(record, variant, isEmpty ? null : { ...now, undo, isOnlyHere });
   }
 

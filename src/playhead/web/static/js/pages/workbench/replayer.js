@@ -5,7 +5,7 @@ import { fill, h } from "../../lib/dom.js";
 import { counted, money } from "../../lib/format.js";
 import { shortcut } from "../../lib/keys.js";
 import { remember } from "../../lib/router.js";
-import { button, choices, notice, panel, toast } from "../../lib/ui.js";
+import { choices, notice, panel, toast } from "../../lib/ui.js";
 
 const PAUSE_MS = 250;
 const SCOPES = {
@@ -34,10 +34,11 @@ export function replayer({ recipe, query, draft, runs, onPlan, signal }) {
   const unit = h("span", { class: "muted" });
   const estimate = h("span", { class: "grow muted", role: "status" }, "Estimating…");
   const refusals = h("div", { class: "stack", hidden: true });
-  // The second click of a double click must not pay again for a run that has already ended.
+  // The second click of a double click must neither stop the run nor pay for another.
   const go = h("button", { class: "primary workbench-go", type: "button", onclick: (event) => event.detail > 1 || replay() }, "Replay");
-  const stop = button("Stop", runs.stop, { hidden: true });
+  const stop = h("button", { type: "button", hidden: true, onclick: (event) => event.detail > 1 || runs.stop().catch(report) }, "Stop");
 
+  const report = (error) => signal.aborted || toast(error.message, "bad");
   const request = () => ({ ...draft(), scope, n: Number(n.value || SCOPES[scope].n), force: force.checked });
 
   function replan() {
@@ -77,7 +78,7 @@ export function replayer({ recipe, query, draft, runs, onPlan, signal }) {
       if (!replays) throw new Error(`Nothing was replayed. ${reasons[0].reason}`);
       await runs.start({ ...body, max_calls, max_cost_usd: typedCap || max_cost_usd });
     } catch (error) {
-      if (!signal.aborted) toast(error.message, "bad");
+      report(error);
     }
     isStarting = false;
     drawButtons();
@@ -109,8 +110,9 @@ export function replayer({ recipe, query, draft, runs, onPlan, signal }) {
   onReconnect(replan, signal);
   shortcut("mod+Enter", "Replay", replay, signal);
   const element = panel(null, [
-    h("div", { class: "row" }, scopes, h("label", { class: "row grow" }, n, unit), stop),
-    h("div", { class: "row" }, estimate, h("label", { class: "row muted" }, "Cap $", cap), go),
+    h("div", { class: "row" }, scopes, h("label", { class: "row grow" }, n, unit)),
+    // The notice of running work moves the page down by a row, so Stop must not stand above Replay.
+    h("div", { class: "row" }, estimate, stop, h("label", { class: "row muted" }, "Cap $", cap), go),
     refusals,
     forcing,
   ]);
