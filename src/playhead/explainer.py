@@ -117,7 +117,7 @@ def explain(
         def publish(explanation: Explanation) -> Explanation:
             notes, codes = (*caveats, *explanation.notes), ("imported",) * len(caveats) + explanation.note_codes
             explanation = replace(explanation, max_calls=max_calls, notes=notes, note_codes=codes)
-            explanation = replace(explanation, thread=thread.ref if thread else None)
+            explanation = replace(explanation, thread=thread.ref if thread else None, checks=tuple(checks))
             findings.save("explain", explanation.id, explanation)
             if on_update:
                 on_update(explanation)

@@ -141,7 +141,8 @@ def threads_and_experiments(page, url):
     press(page, "Fork from step 3")
     page.get_by_label("Another result of search_policy").fill("Goods may be returned within 30 days.")
     page.get_by_role("dialog").get_by_role("button", name="Fork").press("Enter")
-    page.get_by_text("of 1 fork passed").first.wait_for()
+    page.get_by_text("1 of 1 fork passed").first.wait_for()
+    expect(page.get_by_role("heading", name="Forks from step 3, with another tool result")).to_be_visible()
     yield "a fork"
     press(page, "Compare with the original", "link")
     page.get_by_role("heading", name="The runs part at").wait_for()

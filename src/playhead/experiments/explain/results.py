@@ -159,6 +159,8 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     """The chance that the verdict and its causes are right, where the trials give one."""
     good_means: str = ""
     """What an answer had to do to pass."""
+    checks: tuple[str, ...] = ()
+    """The checks that stood in for the configured evaluators."""
     measures_quality: bool = True
     """False if nothing said what a good answer is, so that a pass means only that the answer is well formed."""
     compared_with: str | None = None

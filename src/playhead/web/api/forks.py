@@ -117,7 +117,7 @@ def fork_thread(
 ) -> Response:
     """Fork a run live, within its caps, giving one event a line. Closing the connection ends the calls."""
     options = request.list_options(site.store)
-    start = estimate_fork(request.ref, **options).start
+    estimate_fork(request.ref, **options)  # A refusal is then the reply, and not an event.
 
     def work(emit: Emit, stop: threading.Event) -> None:
         def report(ended: Fork) -> None:
@@ -132,7 +132,7 @@ def fork_thread(
         return stream_work(work, site.closing)
     thread = load_thread(site.store, listed_under or request.ref)
     by, _, name = thread.ref.partition(":")
-    step = load_thread(site.store, request.ref).find_step(start).record.id
+    step = load_thread(site.store, request.ref).find_step(request.step).record.id
     about = {"ref": request.ref, "step": step, "n": request.n, "changes": request.describe_changes()}
     page = f"/{by}s/{quote(name, safe='')}"
     return keep_work(site, work, kind="fork", subject=thread.ref, page=page, about=about)

@@ -39,9 +39,9 @@ function editTags(path, tags, done) {
 }
 
 /** `ref` names a record, or a run as `thread:ID`, `session:S` or `trace:T`. */
-export function promote(ref) {
+export function promote(ref, suggested) {
   const isRun = ref.includes(":");
-  const [checks, earlier, announced] = [checksField(), h("div", { hidden: true }), new Set()];
+  const [checks, earlier, announced] = [checksField(suggested), h("div", { hidden: true }), new Set()];
   const box = checks.querySelector("textarea");
 
   /** Puts the checks of an earlier promotion in the box, once. Gives whether that added any. */

@@ -47,7 +47,7 @@ export default async function threadPage({ params: [by, name], query, signal }) 
     return others(latest);
   }
   const others = ({ findings }) => findings.filter(({ id }) => id !== blame?.id);
-  const forks = forkPanel(ref, signal, (id) => thread.steps.find((step) => step.row.id === id)?.number);
+  const forks = forkPanel(ref, signal, (id) => thread.steps.find((step) => step.row.id === id)?.number, blame?.checks.length === 1 ? blame.checks[0] : "");
   const fork = (number) => forks.ask(number).catch((error) => toast(error.message, "bad"));
   const bars = waterfall(blame?.step);
   const steps = stepList({ ref, blame, fork, signal, onCut: bars.markCut });
@@ -87,7 +87,7 @@ export default async function threadPage({ params: [by, name], query, signal }) 
     const isSame = latest.steps.length === thread.steps.length && actions.hasChildNodes();
     thread = latest;
     fill(totals, totalsView(thread, by));
-    if (!isSame) fill(actions, actionsView(thread, by, () => choose(thread.steps.length)));
+    if (!isSame) fill(actions, actionsView(thread, by, blame?.checks, () => choose(thread.steps.length)));
     bars.show(thread);
     steps.show(thread);
   }
@@ -124,13 +124,13 @@ export default async function threadPage({ params: [by, name], query, signal }) 
   return view;
 }
 
-function actionsView({ ref, steps, replay_from }, by, toLast) {
+function actionsView({ ref, steps, replay_from }, by, checks, toLast) {
   return [
     steps.length > 1 && button("Last step", toLast),
     button("Compare", () => compare(ref), { title: "Find where another run parted from this one" }),
     h("a", { class: "button", href: url("/api/thread/export.zip", { ref }), title: "A zip that a teammate can import or play back" }, "Download"),
     replay_from !== null && [
-      button("Promote", () => promote(ref), { class: "writes", title: "Write this run as one test" }),
+      button("Promote", () => promote(ref, checks), { class: "writes", title: "Write this run as one test" }),
       by === "session" && h("a", { class: "button writes", href: `/records/${replay_from}/workbench?scope=session` }, "Replay the session"),
       button("Explain", () => startExplain(ref), { class: "primary writes", title: "Find the step at fault" }),
     ],

@@ -16,7 +16,7 @@ const RATES = axis([0, 0.5, 1], percent);
 const interval = (arm) => `${percent(arm.low)} to ${percent(arm.high)}`;
 
 export function explanationActions({ result }) {
-  const keep = () => openCase(result.thread ?? result.record, { story: result.summary, finding: result.id });
+  const keep = () => openCase(result.thread ?? result.record, { story: result.summary, checks: result.checks, finding: result.id });
   return [result.status === "done" && button("Open a case", keep, { class: "writes", title: "Keep this answer and its explanation until it is fixed" }), nextPlace(result)];
 }
 

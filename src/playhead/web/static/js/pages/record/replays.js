@@ -62,12 +62,13 @@ function replayTable(replays, choose) {
 
 function differenceView({ comparison, changes, template, answer, whole, unmeasured }) {
   const scores = [comparison.original_reliability_score, comparison.replayed_reliability_score].map((value, side) => [side > 0 && " → ", unmeasured[side] ? notMeasured() : score(value)]);
+  const others = changes.filter(({ path }) => !(template.length > 0 && path === "prompt.template_hash"));
   const change = (each) => h("div", { class: "mono" }, each.path, " ", each.old && h("del", each.old), " ", each.new && h("ins", each.new));
   return [
     facts([
       ["Answer", answer.length > 0 && [wordDiff(answer), comparison.content_exact_match && badge("same text")]],
       ["Prompt", template.length > 0 && wordDiff(template)],
-      ["Changed", changes.length > 0 && changes.map(change)],
+      ["Changed", others.length > 0 && others.map(change)],
       ["Score", [scores, " ", comparison.flagged_as_degraded && badge("degraded", "bad")]],
       ["Latency", signed(comparison.latency_delta_ms, duration)],
       ["Cost", signed(comparison.cost_delta_usd, money)],

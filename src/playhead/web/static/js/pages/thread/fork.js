@@ -11,7 +11,7 @@ import { badge, button, dialog, field, folded, moment, notice, notMeasured, pane
 const SHOWN_AT_FIRST = 3;
 
 /** The server keeps each round of forks, so they carry on without this page and are here when it is opened again. */
-export function forkPanel(ref, signal, numberOf) {
+export function forkPanel(ref, signal, numberOf, check) {
   const element = h("div", { class: "stack forks" });
 
   function showEarlier(runs, most) {
@@ -38,7 +38,7 @@ export function forkPanel(ref, signal, numberOf) {
         field("In the prompt, replace", h("textarea", { name: "old", rows: 2, dir: "auto", placeholder: "Text of the live requests" })),
         field("With", h("textarea", { name: "new", rows: 2, dir: "auto" }))),
       field("Another model", h("input", { name: "model", class: "mono", placeholder: "Unchanged, or a route or PROVIDER/MODEL" })),
-      checkField(),
+      checkField(check),
       h("div", { class: "launch-numbers" }, numberField("Forks", { name: "n", value: 1, min: 1, max: 100, required: true }), capFields({ value: 300, min: 1 })),
       estimate,
     ];
