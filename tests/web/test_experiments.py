@@ -224,7 +224,7 @@ def test_a_request_is_kept_for_resuming_unless_it_holds_a_credential_and_goes_wi
     (log,) = project.path.rglob("runs/*.jsonl")
     assert "Be kind." in log.read_text(encoding="utf-8")
     playhead.forget("scenario:billing")
-    assert not log.exists()
+    assert not log.exists() and playhead.findings() == []
 
 
 @pytest.mark.slow

@@ -84,7 +84,7 @@ def test_forks_are_stopped_from_another_page(project, provider, gateway, page, p
         assert "stopped" in ending.result().stderr
     else:
         page.go_back()
-        expect(page.get_by_text("No fork got to its end. It took 1 call")).to_be_visible()
+        expect(page.get_by_text("No fork got to its end.")).to_contain_text("It took 1 call")
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from support.browser import forgive
 from support.project import eventually
 from support.replies import chat_reply
 
@@ -77,6 +78,27 @@ def test_a_trigger_is_quoted_marked_where_it_stands_and_taken_out_in_the_workben
     page.get_by_role("button", name="Replay", exact=True).click()
     expect(page.get_by_label("New answer").locator("ins")).to_have_text("30", timeout=30_000)
     assert len(provider.requests) == sent + 1
+    expect(page.get_by_text("1 of 1 passed, against 0 as recorded")).to_be_visible()
+
+
+@pytest.mark.slow
+def test_a_fix_is_held_to_the_explanations_check_though_it_has_two_lines(gateway, provider, page):
+    provider.says("It is 90\ndays.")
+    id = gateway.call({"model": "m", "messages": [ASKED]}).id
+    finding = gateway.call({"record": id, "says": "90 days", "max_calls": 0}, "/api/explain").json["id"]
+    page.goto(f"{gateway.url}/experiments/{finding}")
+    page.get_by_role("link", name="Open the workbench").click()
+    page.get_by_role("button", name="Replay", exact=True).click()
+    tally, checks = page.get_by_text("0 of 1 passed"), page.get_by_label("What a good answer does")
+    expect(tally).to_be_visible()
+    checks.fill("contains:days")
+    expect(tally).to_be_hidden()
+    page.reload()
+    page.get_by_role("button", name="Measure impact").click()
+    expect(page.get_by_role("dialog").get_by_label("What a good answer does")).to_have_value("contains:days")
+    refused = gateway.call({"checks": ["python:os:abort"]}, f"/api/records/{id}/workbench/plan")
+    assert refused.json["error"]["code"] == "check_not_allowed"
+    forgive(page, "status of 4")
 
 
 @pytest.mark.slow
@@ -100,6 +122,7 @@ def test_an_explanation_gives_the_tested_step_and_lists_the_other_calls(gateway,
     other = gateway.call({"model": "m", **in_hidden_turn()}).id
     explain_selected_words(gateway, page, in_long_message())
     expect(page.get_by_text(" --edit ").first).to_be_visible()
+    expect(page.get_by_text("It answers another question")).to_have_count(0)
     page.get_by_role("link", name="In 1 other call this week").click()
     expect(page.locator(f'tr[data-href="/records/{other}"]')).to_be_visible()
 

@@ -421,7 +421,7 @@ def test_an_impact_run_cannot_be_started_unseen_and_the_edit_waits_for_the_way_b
     editor, held = page.get_by_label("Prompt", exact=True), []
     editor.fill("Be kind.")
     page.route("**/api/impact", lambda route: held.append(route))
-    page.get_by_role("button", name="Check impact").click()
+    page.get_by_role("button", name="Measure impact").click()
     page.get_by_role("button", name="Start").click()
     expect(page.get_by_role("button", name="Cancel")).to_be_disabled()
     page.keyboard.press("Escape")
@@ -524,7 +524,7 @@ def test_a_sentence_in_a_long_request_is_found_removed_and_replayed(gateway, pro
     page.keyboard.press("Delete")
     page.reload()
     expect(page.get_by_text("2 parts changed")).to_be_visible()
-    page.get_by_role("button", name="Check impact").click()
+    page.get_by_role("button", name="Measure impact").click()
     expect(page.get_by_text("cannot make your change to turn 1")).to_be_visible()
     page.get_by_role("button", name="Replay", exact=True).click()
     expect(page.get_by_text("1 call", exact=False).last).to_be_visible()
@@ -542,7 +542,7 @@ def test_an_older_record_keeps_its_prompt_until_the_person_changes_it(gateway, p
 
     def estimated():
         with page.expect_request("**/impact/estimate") as asked:
-            page.get_by_role("button", name="Check impact").click()
+            page.get_by_role("button", name="Measure impact").click()
         page.get_by_role("button", name="Cancel").click()
         return asked.value.post_data_json
 

@@ -20,7 +20,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from playhead.conversation import Conversation, ToolCall
 from playhead.errors import PlayheadError, PromptError, ReplayRefused
 from playhead.evaluators import definitions_of
-from playhead.evaluators.definition import checks_only_form, is_unmeasured
+from playhead.evaluators.checks import parse_check
+from playhead.evaluators.definition import Definition, checks_only_form, is_unmeasured
 from playhead.exchange import Exchange
 from playhead.experiments.comparison import ComparedRecord, measure, verdict
 from playhead.experiments.cost import SpendLimit, TrialSpec
@@ -170,6 +171,9 @@ class Draft(BaseModel):
     removed: list[int] = Field([], max_length=10_000, description="The numbers of the parts to remove.")
     model: str | None = Field(None, max_length=300)
     params: dict[str, Any] = Field({}, max_length=100, description="A dotted name nests, and null removes.")
+    checks: list[Annotated[str, Field(max_length=1_000_000)]] = Field(
+        [], max_length=20, description="They stand in for the configured evaluators."
+    )
     scope: Literal["record", "session", "sample"] = "record"
     n: int = Field(1, ge=1, le=MAX_REPLAYS, description="Replays of a record, or the most records to replay.")
     force: bool = False
@@ -213,6 +217,8 @@ class Planner:
 
     def __init__(self, store: Store, record_id: str, draft: Draft, *, tentative: bool) -> None:
         self._store, self._settings, self._draft = store, store.settings, draft
+        checks = tuple(parse_check(text, store.settings, may_read_files=False) for text in draft.checks)
+        self.definitions = checks or definitions_of(store.settings)
         self._histories = HistoryReader(store)
         self._subject, _ = self._histories.read_whole(store.reading(record_id))
         self._recorded = _find_template(self._subject.record, self._settings)
@@ -237,9 +243,8 @@ class Planner:
         return tuple(DraftRefusal(reason, count, forcible) for (reason, forcible), count in self._refused.most_common())
 
     def plan(self) -> DraftPlan:
-        definitions = definitions_of(self._settings)
         planned = TrialRunner(self._settings).plan(
-            [TrialSpec(None, definitions, like), *[TrialSpec(call, definitions, like)] * n]
+            [TrialSpec(None, self.definitions, like), *[TrialSpec(call, self.definitions, like)] * n]
             for like, call, n in self.jobs
         )
         likely, worst = planned.likely, planned.worst_uncapped
@@ -463,26 +468,26 @@ _OnEvent = Callable[[Event], object]
 
 def replay_jobs(
     store: Store,
-    jobs: Sequence[DraftJob],
+    planner: Planner,
     limit: SpendLimit,
     on_event: _OnEvent,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> None:
     """Makes the calls and reports each event as it happens. The last event is always `Ended`."""
     runner, stopped = TrialRunner(store.settings, limit, store), None
-    run = _WorkbenchRun(store, runner, on_event)
+    run = _WorkbenchRun(store, runner, planner.definitions, on_event)
     try:
-        runner.run(lambda: run.replay_all(jobs), should_stop=should_stop, on_update=run.report_silence)
+        runner.run(lambda: run.replay_all(planner.jobs), should_stop=should_stop, on_update=run.report_silence)
     except PlayheadError as error:
         stopped = str(error)
     on_event(Ended(runner.spent.calls, runner.spent.usd, stopped))
 
 
 class _WorkbenchRun:
-    def __init__(self, store: Store, runner: TrialRunner, emit: _OnEvent) -> None:
+    def __init__(self, store: Store, runner: TrialRunner, definitions: Sequence[Definition], emit: _OnEvent) -> None:
         self._store, self._runner, self._emit = store, runner, emit
         self._remark: str | None = None
-        self._definitions = definitions_of(store.settings)
+        self._definitions = definitions
 
     def report_silence(self) -> None:
         silence = self._runner.silence

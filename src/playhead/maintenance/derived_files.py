@@ -66,8 +66,8 @@ class DerivedFiles:
             scope.add_trials(path.stem)
         self._replay_keys = scope.list_replay_keys()
         # A trial's key names its finding, which may not list every trial.
-        keys = (key.partition(":") for _, key in self._replay_keys)
-        self._ids = scope.ids | {id for kind, _, id in keys if kind in ("explain", "impact") and id}
+        keys = (f"{key}:".split(":") for _, key in self._replay_keys)
+        self._ids = scope.ids | {id for kind, id, *_ in keys if kind in ("explain", "impact") and id}
         self.findings = [path for path in self._findings.files() if path in quoting or self._is_affected(path)]
         self._ids |= {path.stem for path in self.findings}
         logs = [*journals(settings.store_path), *RunLogs(settings).files()]

@@ -234,11 +234,14 @@ def _check_whole(exchange: Exchange, body: Object) -> None:
         raise _MissingLink(f"no stored answer made the tool call {one_line(min(unasked)[:60])}")
 
 
-def find_other_question(store: Store, call: ParsedCall, record_id: str) -> str | None:
-    """The question that a call answers, unless that record asked the same."""
+def find_other_question(store: Store, call: ParsedCall, record_id: str, removed: Iterable[str]) -> str | None:
+    """The question that a call answers, unless that record asked the same, apart from the `removed` passages."""
     question = whole_call(store, call).conversation.last_question
     try:
         asked = whole_call(store, store.reading(record_id)).conversation.last_question
     except RecordNotFound:
         asked = None
-    return None if question == asked else clipped(question or "", 2000) or None
+    texts = ["".join((each or "").split()) for each in (question, asked)]
+    for passage in removed:
+        texts = [text.replace("".join(passage.split()), "") for text in texts]
+    return None if texts[0] == texts[1] else clipped(question or "", 2000) or None

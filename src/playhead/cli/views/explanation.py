@@ -38,10 +38,8 @@ def explanation_view(result: Explanation, store: Store) -> Iterator[RenderableTy
         yield _Arms(result.arms, "PASSED" if result.measures_quality else "AS BEFORE")
     yield from _causes_view(result)
     good, bad = ("A good answer", "A bad answer") if result.measures_quality else ("As before", "Not as before")
-    yield from _answer_view(
-        "An answer that passes" if result.triggers else good, result.good_answer, result.record, store
-    )
-    yield from _answer_view(bad, result.bad_answer, result.record, store)
+    yield from _answer_view("An answer that passes" if result.triggers else good, result.good_answer, result, store)
+    yield from _answer_view(bad, result.bad_answer, result, store)
     if shrunk := result.shrunk:
         yield heading("Smallest request that fails")
         sizes = f"{format_size(shrunk.size)} of {format_size(shrunk.original_size)}"
@@ -140,13 +138,13 @@ def _trigger_view(trigger: Trigger) -> Iterator[RenderableType]:
         yield Item(_shorten(trigger.text, "yellow"), "  > ")
 
 
-def _answer_view(title: str, id: str | None, subject: str, store: Store) -> Iterator[RenderableType]:
+def _answer_view(title: str, id: str | None, result: Explanation, store: Store) -> Iterator[RenderableType]:
     if id is None:
         return
     yield Text.assemble("\n", (title, "bold"), "  ", (short_id(id), "cyan"))
     try:
         sample = ComparedRecord(store.get(id))
-        question = find_other_question(store, store.reading(id), subject)
+        question = find_other_question(store, store.reading(id), result.record, [it.text for it in result.triggers])
     except RecordNotFound:
         yield Item(Text("(The record is no longer in the store.)", "dim"))
         return

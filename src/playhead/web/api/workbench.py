@@ -112,11 +112,11 @@ def replay_draft(site: CurrentSite, record_id: str, draft: CappedDraft, keep: bo
     planner = workbench.prepare_jobs(store, record_id, draft)
 
     def work(emit: Emit, stop: threading.Event) -> None:
-        workbench.replay_jobs(store, planner.jobs, limit, emit, stop.is_set)
+        workbench.replay_jobs(store, planner, limit, emit, stop.is_set)
 
     if not keep:
         return stream_work(work, site.closing)
-    changes = draft.model_dump(mode="json", include={"prompt", "texts", "removed", "model", "params"})
+    changes = draft.model_dump(mode="json", include={"prompt", "texts", "removed", "model", "params", "checks"})
     about = {
         "record": store.get(record_id).id,
         "draft": mask_typed(changes, store.settings),

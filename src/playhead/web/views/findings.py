@@ -151,7 +151,7 @@ class FindingView(msgspec.Struct, omit_defaults=True):
     explain: ExplanationView | None = None
     impact: ImpactView | None = None
     request: dict[str, Any] | None = None
-    """What to send to `/api/impact` to resume a run that was started there and cut short."""
+    """What started a run that was cut short, if this API did. Sent again, it resumes an impact run."""
 
 
 def summarize_finding(result: Finding) -> FindingSummary:
@@ -182,7 +182,7 @@ def finding_view(result: Finding, store: Store, *, stopping: bool, request: dict
         return FindingView(summarize_finding(result), stopping, impact=_impact_view(result, store), request=request)
     examples = [_example(store, result, passed=True), _example(store, result, passed=False)]
     view = ExplanationView(result, list(filter(None, examples)), _blamed_step(store, result))
-    return FindingView(summarize_finding(result), stopping, explain=view)
+    return FindingView(summarize_finding(result), stopping, explain=view, request=request)
 
 
 def _blamed_step(store: Store, result: Explanation) -> StepView | None:
@@ -204,7 +204,8 @@ def _example(store: Store, result: Explanation, *, passed: bool) -> Example | No
         return None
     error = None if ComparedRecord(call.record).ok else sentence(describe_failure(call.record))
     message = message_view(Message(role="assistant", parts=call.answer.parts), id, "answer")
-    return Example(id, passed, message, error, find_other_question(store, call, result.record))
+    removed = [trigger.text for trigger in result.triggers]
+    return Example(id, passed, message, error, find_other_question(store, call, result.record, removed))
 
 
 def _impact_view(result: Impact, store: Store) -> ImpactView:

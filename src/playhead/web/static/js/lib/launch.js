@@ -1,6 +1,7 @@
 // Start an experiment: a dialog shows its cap, and its page then shows its progress.
 
 import { post } from "./api.js";
+import { checksField, readChecks } from "./checks.js";
 import { fill, h } from "./dom.js";
 import { counted, money, withZone } from "./format.js";
 import { navigate } from "./router.js";
@@ -10,24 +11,20 @@ import { dialog, field, notice } from "./ui.js";
 
 const TYPING_PAUSE_MS = 300;
 
-/** `recordId` may name a thread. `earlier` is the request of a run to make again. */
-export function startExplain(recordId, says = "", check = "", earlier = {}) {
+/** `recordId` may name a thread. The rest fills the form. */
+export function startExplain(recordId, { says = "", checks, against, max_calls, max_cost } = {}) {
   const isThread = isGroup(recordId);
   const about = isThread
     ? "Forks this run to find the step that made its final answer fail, and the passage inside it. Tools are answered from recorded results, so none of them runs."
     : "Replays this request with parts of it changed or left out, to find what makes its answer pass or fail.";
   const words = h("textarea", { name: "says", rows: 2, dir: "auto", placeholder: "Optional: the wrong words, exactly as the answer has them" }, says);
-  const caps = h("div", { class: "launch-numbers" }, capFields({ value: earlier.max_calls ?? (isThread ? 300 : 100), min: 0, max: 1000 }, earlier.max_cost));
-  const submit = (values) => {
-    const { checks, ...limits } = terms(values);
-    const kept = check && checks[0] === check ? earlier.checks : null;
-    return launch("explain", { record: recordId, against: earlier.against, says: values.says.trim() || undefined, checks: kept ?? checks, ...limits });
-  };
-  dialog(isThread ? "Explain this run" : "Explain this answer", [h("p", { class: "muted" }, about), field("Why does it say …?", words), checkField(check), caps], { submit, label: "Start" });
+  const caps = h("div", { class: "launch-numbers" }, capFields({ value: max_calls ?? (isThread ? 300 : 100), min: 0, max: 1000 }, max_cost));
+  const submit = (values) => launch("explain", { record: recordId, against, says: values.says.trim() || undefined, ...terms(values) });
+  dialog(isThread ? "Explain this run" : "Explain this answer", [h("p", { class: "muted" }, about), field("Why does it say …?", words), checksField(checks), caps], { submit, label: "Start" });
 }
 
 /** With no change given, the new recipe is today's prompt files and routes. */
-export function startImpact({ filter = "", promptText, promptName, edits, model, params }) {
+export function startImpact({ filter = "", promptText, promptName, edits, model, params, checks }) {
   const change = { prompt_text: promptText, prompt_name: promptName, edits, params };
   const request = (values) => ({ ...change, ...terms(values), filter: withZone(values.filter), model: values.model || null, sample: values.sample ? Number(values.sample) : null });
   const changes = [promptText && "the prompt in the editor", edits?.length && `${counted(edits.length, "edit")} to the text`, ...Object.keys(params ?? {})].filter(Boolean);
@@ -38,7 +35,7 @@ export function startImpact({ filter = "", promptText, promptName, edits, model,
     field("Records", h("input", { name: "filter", value: filter, class: "mono", placeholder: "All, or a filter such as scenario:refunds" })),
     field("New model", h("input", { name: "model", value: model, class: "mono", placeholder: "Unchanged, or a route or PROVIDER/MODEL" })),
     h("div", { class: "launch-numbers" }, numberField("Records a scenario", { name: "sample", min: 1, placeholder: "40, or a whole session" }), capFields({ value: 2000, min: 2 })),
-    checkField(),
+    checksField(checks),
     estimate,
   ];
   const box = dialog("Measure the impact", content, { submit: (values) => launch("impact", request(values)), label: "Start" });
@@ -93,10 +90,7 @@ export const capFields = (calls, cost) => [
   numberField("Cap on cost, in US$", { name: "max_cost", value: cost, min: 0, step: "any", placeholder: "None" }),
 ];
 
-export const checkField = (value) =>
-  field("What a good answer does", h("input", { name: "check", value, class: "mono", placeholder: "The evaluators, or a check such as contains:refund" }));
-
-export const terms = ({ max_calls, max_cost, check }) => ({ max_calls: Number(max_calls), max_cost: max_cost || null, checks: check.trim() ? [check] : [] });
+export const terms = ({ max_calls, max_cost, checks }) => ({ max_calls: Number(max_calls), max_cost: max_cost || null, checks: readChecks(checks) });
 
 function estimateText(estimate) {
   const priced = (calls, usd) => `${counted(calls, "call")}, ${usd === null ? "at an unknown cost" : `for about ${money(usd)}`}`;

@@ -1,6 +1,7 @@
 // What can be done with a record, apart from sending it again.
 
 import { get, post } from "./api.js";
+import { checksField, readChecks, writeChecks } from "./checks.js";
 import { fill, h } from "./dom.js";
 import { shortId } from "./format.js";
 import { button, copy, dialog, field, notice } from "./ui.js";
@@ -22,14 +23,12 @@ export function recordActions(record, onChange) {
   );
 }
 
-const pieces = (text, separator) => text.split(separator).map((each) => each.trim()).filter(Boolean);
 const input = (name, properties) => h("input", { name, autocomplete: "off", spellcheck: "false", ...properties });
-const checksField = (checks = []) =>
-  field("Checks, one a line", h("textarea", { name: "checks", rows: 3, placeholder: "contains:policy\nnot:regex:(?i)sorry" }, checks.join("\n")));
+const FIXTURE_CHECKS = { label: "Checks, one a line", placeholder: "contains:policy\nnot:regex:(?i)sorry", onkeydown: undefined };
 
 function editTags(path, tags, done) {
   const submit = async (values) => {
-    const wanted = pieces(values.tags, ",");
+    const wanted = values.tags.split(",").map((tag) => tag.trim()).filter(Boolean);
     const change = { add: wanted.filter((tag) => !tags.includes(tag)), remove: tags.filter((tag) => !wanted.includes(tag)) };
     done((await post(`${path}/tags`, change)).tags);
   };
@@ -41,21 +40,21 @@ function editTags(path, tags, done) {
 /** `ref` names a record, or a run as `thread:ID`, `session:S` or `trace:T`. */
 export function promote(ref, suggested) {
   const isRun = ref.includes(":");
-  const [checks, earlier, announced] = [checksField(suggested), h("div", { hidden: true }), new Set()];
+  const [checks, earlier, announced] = [checksField(suggested, FIXTURE_CHECKS), h("div", { hidden: true }), new Set()];
   const box = checks.querySelector("textarea");
 
   /** Puts the checks of an earlier promotion in the box, once. Gives whether that added any. */
   async function showEarlier(folder) {
     const kept = (await get("/api/promoted", { ref, folder }))?.checks ?? [];
-    const added = kept.filter((check) => !announced.has(check) && !pieces(box.value, "\n").includes(check));
+    const added = kept.filter((check) => !announced.has(check) && !readChecks(box.value).includes(check));
     kept.forEach((check) => announced.add(check));
-    if (added.length) box.value = [...added, ...pieces(box.value, "\n")].join("\n");
+    if (added.length) box.value = writeChecks([...added, ...readChecks(box.value)]);
     fill(earlier, notice("This is a fixture already. The checks below replace its own, and an empty box keeps them.")).hidden = !kept.length;
     return added.length > 0;
   }
 
   const submit = async ({ folder, checks }) => {
-    const given = pieces(checks, "\n");
+    const given = readChecks(checks);
     if (given.length && (await showEarlier(folder))) throw new Error("The fixture's own checks have been added above. Remove any that you no longer want, and write it again.");
     const done = await post(isRun ? "/api/thread/promote" : `/api/records/${ref}/promote`, { ...(isRun && { ref }), folder, checks: given });
     showFiles(done.written ? "Fixture written" : "The fixture was there already", done, "playhead test");
@@ -80,13 +79,13 @@ async function share(id) {
 /** `ref` names a record or a thread. The rest fills the form. */
 export function openCase(ref, { story = "", checks = [], finding } = {}) {
   const submit = async ({ name, story, checks }) => {
-    const done = await post(`/api/records/${encodeURIComponent(ref)}/case`, { name, story, finding, checks: pieces(checks, "\n") });
+    const done = await post(`/api/records/${encodeURIComponent(ref)}/case`, { name, story, finding, checks: readChecks(checks) });
     showFiles(`${done.is_new ? "Opened" : "Added to"} ${done.case.name}`, done, `playhead case close ${done.case.name}`);
   };
   const fields = [
     field("Name", input("name", { required: true, value: `case-${shortId(ref.split(":").at(-1))}` })),
     field("What happened", h("textarea", { name: "story", rows: 3 }, story)),
-    checksField(checks),
+    checksField(checks, FIXTURE_CHECKS),
   ];
   dialog("Open a case", fields, { submit, label: "Open case" }).querySelector("input").select();
 }

@@ -39,7 +39,7 @@ function headerView(title, { finding, explain, request }) {
   const running = finding.status === "running";
   const isCutShort = ["interrupted", "failed"].includes(finding.status);
   const again = explain
-    ? button("Explain again", () => startExplain(explain.result.thread ?? explain.result.record, request?.says ?? "", request?.checks[0], request), { class: "writes" })
+    ? button("Explain again", () => startExplain(explain.result.thread ?? explain.result.record, { ...request, says: "", checks: explain.result.checks, max_calls: finding.max_calls }), { class: "writes" })
     : request && button("Resume", () => resumeImpact(request), { class: "primary writes" });
   const trials = h("a", { href: url("/records", { filter: `finding:${finding.id}` }) }, counted(finding.calls, "call"));
   const spent = !running && [trials, finding.cost_usd !== null && h("span", money(finding.cost_usd))];

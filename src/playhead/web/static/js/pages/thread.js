@@ -47,7 +47,7 @@ export default async function threadPage({ params: [by, name], query, signal }) 
     return others(latest);
   }
   const others = ({ findings }) => findings.filter(({ id }) => id !== blame?.id);
-  const forks = forkPanel(ref, signal, (id) => thread.steps.find((step) => step.row.id === id)?.number, blame?.checks.length === 1 ? blame.checks[0] : "");
+  const forks = forkPanel(ref, signal, (id) => thread.steps.find((step) => step.row.id === id)?.number, blame?.checks);
   const fork = (number) => forks.ask(number).catch((error) => toast(error.message, "bad"));
   const bars = waterfall(blame?.step);
   const steps = stepList({ ref, blame, fork, signal, onCut: bars.markCut });
@@ -112,7 +112,7 @@ export default async function threadPage({ params: [by, name], query, signal }) 
   shortcut("x", "Next step that failed", () => choose(nextFailure()?.number), signal);
   if (mayWrite()) {
     shortcut("f", "Fork from this step", () => fork(current || 1), signal);
-    shortcut("e", "Explain the final answer", () => startExplain(ref), signal);
+    shortcut("e", "Explain the final answer", () => startExplain(ref, { checks: blame?.checks }), signal);
   }
   voteShortcuts(() => thread.steps[(current || thread.final) - 1]?.row.id, signal);
   let resting;
@@ -132,7 +132,7 @@ function actionsView({ ref, steps, replay_from }, by, checks, toLast) {
     replay_from !== null && [
       button("Promote", () => promote(ref, checks), { class: "writes", title: "Write this run as one test" }),
       by === "session" && h("a", { class: "button writes", href: `/records/${replay_from}/workbench?scope=session` }, "Replay the session"),
-      button("Explain", () => startExplain(ref), { class: "primary writes", title: "Find the step at fault" }),
+      button("Explain", () => startExplain(ref, { checks }), { class: "primary writes", title: "Find the step at fault" }),
     ],
   ];
 }

@@ -1,6 +1,7 @@
 // Edit a call's prompt, messages, tools, model or parameters in memory, replay it, and compare.
 
 import { get } from "../lib/api.js";
+import { checksField, readChecks, writeChecks } from "../lib/checks.js";
 import { askOtherTabs, keepDraft, onErased, readDraft } from "../lib/drafts.js";
 import { fill, h } from "../lib/dom.js";
 import { shortId, term } from "../lib/format.js";
@@ -15,23 +16,35 @@ import { runsView } from "./workbench/runs.js";
 import { fieldsIn, fieldsOf, settingsForm } from "./workbench/settings.js";
 
 /** Equal for two drafts that send the same. */
-function identify({ prompt, texts, removed, model, params }) {
+function identify({ prompt, texts, removed, model, params, checks }) {
   const named = Object.keys(params).sort().map((name) => [name, params[name]]);
-  return JSON.stringify([prompt ?? null, texts, removed.toSorted(), model ?? null, named]);
+  return JSON.stringify([prompt ?? null, texts, removed.toSorted(), model ?? null, named, checks]);
+}
+
+/** Those that an explanation was held to, so that its fix is too. A link can outlast its finding. */
+async function loadChecks(finding, signal) {
+  const found = finding && (await get(`/api/findings/${encodeURIComponent(finding)}`, {}, signal).catch((error) => (error.status === 404 ? null : Promise.reject(error))));
+  return found?.explain?.result.checks ?? [];
 }
 
 export default async function workbench({ params: [id], query, signal }) {
   const recipe = await get(`/api/records/${encodeURIComponent(id)}/workbench`, {}, signal);
   const [record, variant] = [recipe.answer.id, query.without ?? ""];
-  const [request, kept] = await Promise.all([get(`/api/records/${record}/workbench/request`, { without: query.without }, signal), listRuns("replay", record, signal)]);
+  const [request, kept, suggested] = await Promise.all([
+    get(`/api/records/${record}/workbench/request`, { without: query.without }, signal),
+    listRuns("replay", record, signal),
+    loadChecks(query.without ?? query.finding, signal),
+  ]);
   setTitle(`Workbench ${shortId(record)}`);
 
   // `undo` is the state before the last revert. `saved` pairs a draft with itself as saving wrote it.
   let [editor, parts, settings, undo, saved, editing, isTouched] = [];
   const editors = h("div", { class: "stack" });
+  const criteria = h("div");
+  const checks = () => readChecks(criteria.querySelector("textarea").value);
   const undoBar = h("div", { class: "workbench-undo", role: "status" });
-  const draft = () => ({ prompt: editor.text(), ...parts.values(), ...settings.values() });
-  const state = () => ({ prompt: editor.state(), parts: parts.values(), fields: settings.fields(), saved });
+  const draft = () => ({ prompt: editor.text(), ...parts.values(), ...settings.values(), checks: checks() });
+  const state = () => ({ prompt: editor.state(), parts: parts.values(), fields: settings.fields(), checks: writeChecks(checks()) === writeChecks(suggested) ? undefined : checks(), saved });
 
   function isCurrent(tried) {
     const [then, now] = [identify(tried), identify(draft())];
@@ -46,6 +59,7 @@ export default async function workbench({ params: [id], query, signal }) {
     editor = promptEditor(recipe, from.prompt, hooks);
     parts = partsEditor(request, from.parts, hooks);
     settings = settingsForm(recipe, from.fields ?? {}, onChange);
+    fill(criteria, checksField(from.checks ?? suggested, { oninput: onChange }));
     fill(editors, query.without ? [parts.element, editor.element] : [editor.element, parts.element], settings.element);
   }
 
@@ -68,7 +82,7 @@ export default async function workbench({ params: [id], query, signal }) {
   function store() {
     const now = state();
     const hasParts = JSON.stringify(now.parts) !== JSON.stringify({ texts: request.texts, removed: request.removed });
-    const isEmpty = !(now.prompt || hasParts || undo || Object.keys(now.fields).length);
+    const isEmpty = !(now.prompt || hasParts || now.checks || undo || Object.keys(now.fields).length);
     const isOnlyHere = (editor.isEdited() || hasParts) && !runs.holdsEdit();
     if (!signal.aborted) keepDraft(record, variant, isEmpty ? null : { ...now, undo, isOnlyHere });
   }
@@ -99,8 +113,8 @@ export default async function workbench({ params: [id], query, signal }) {
     return [!runs.hasTried() && "It has not been replayed as it stands.", hasParts && "Your changes under Request are not in the file."].filter(Boolean);
   }
 
-  function restore({ prompt, texts, removed, ...rest }) {
-    const next = { prompt: { text: prompt ?? recipe.prompt }, parts: { texts, removed }, fields: fieldsOf(rest) };
+  function restore({ prompt, texts, removed, checks, ...rest }) {
+    const next = { prompt: { text: prompt ?? recipe.prompt }, parts: { texts, removed }, fields: fieldsOf(rest), checks };
     undoable("The editor now holds the edit that was replayed.", () => replaceWith(next));
   }
 
@@ -108,13 +122,13 @@ export default async function workbench({ params: [id], query, signal }) {
   const withLinked = (from) => (Object.keys(linked).length ? { ...from, fields: linked } : from);
   mount(withLinked(mine ?? {}));
   const runs = runsView({ recipe, runs: kept, isCurrent, restore, signal });
-  const controls = replayer({ recipe, query, draft, runs, onPlan: (plan) => editor.showPlan(plan), signal });
+  const controls = replayer({ recipe, query, draft, criteria, runs, onPlan: (plan) => editor.showPlan(plan), signal });
   runs.onChange(store);
   settle();
   if (!mine) askOtherTabs(record, variant, (theirs) => isTouched || (mount(withLinked(theirs)), onChange()), signal);
   onErased(record, () => navigate(`/records/${record}`, { replace: true }), signal);
 
-  async function checkImpact() {
+  async function measureImpact() {
     const { prompt, model, params } = draft();
     const { file, scenario } = recipe;
     // Calls under older versions would water down what the edit does to this one.
@@ -123,7 +137,7 @@ export default async function workbench({ params: [id], query, signal }) {
     if (!replays && !refusals.some((each) => each.forcible)) throw new Error(refusals[0].reason);
     if (beyond.length) throw new Error(`Impact only replaces text, so it cannot make your change to ${beyond[0]}. Replay a sample here instead.`);
     const whole = prompt && (file || !recipe.prompt) && { promptText: prompt, promptName: file?.name };
-    await startImpact({ filter, model, params, edits, ...whole });
+    await startImpact({ filter, model, params, edits, checks: checks(), ...whole });
   }
 
   return h(
@@ -136,7 +150,7 @@ export default async function workbench({ params: [id], query, signal }) {
       recordLink(recipe.answer.id),
       badge(recipe.scenario),
       h("span", { class: "grow clip muted" }, recipe.question),
-      button("Check impact…", checkImpact),
+      button("Measure impact", measureImpact, { class: "writes" }),
     ),
     h(
       "div",

@@ -23,7 +23,7 @@ export function explanationActions({ result }) {
 function nextPlace(result) {
   if (result.thread) return h("a", { class: "button primary", href: inThread(result, result.step?.record) }, "Open the thread");
   if (result.triggers.length > 0) return workbenchLink(result.record, result.id, result.triggers, "primary");
-  return h("a", { class: "button primary writes", href: `/records/${workbenchRecord(result)}/workbench` }, "Open the workbench");
+  return h("a", { class: "button primary writes", href: url(`/records/${workbenchRecord(result)}/workbench`, { finding: result.id }) }, "Open the workbench");
 }
 
 const inThread = (result, step) => threadPath(result.thread, { finding: result.id, step });

@@ -40,7 +40,7 @@ function threadLink(record, signal) {
 
 function experiments(record, signal) {
   const replay = h("a", { class: "button primary", href: `/records/${record.id}/workbench` }, "Replay");
-  const explain = button("Explain", () => startExplain(record.id, selectedInAnswer()));
+  const explain = button("Explain", () => startExplain(record.id, { says: selectedInAnswer() }));
   shortcut("r", "Replay in the workbench", () => replay.click(), signal);
   shortcut("e", "Explain this record", () => explain.click(), signal);
   return [replay, explain];

@@ -1,9 +1,10 @@
 // Fork a run from one of its steps. A page never runs a program, so tools are answered from recorded results.
 
 import { get, post, url } from "../../lib/api.js";
+import { checksField } from "../../lib/checks.js";
 import { fill, h } from "../../lib/dom.js";
 import { count, counted, money, NOT_MEASURED } from "../../lib/format.js";
-import { capFields, checkField, keepEstimate, numberField, terms } from "../../lib/launch.js";
+import { capFields, keepEstimate, numberField, terms } from "../../lib/launch.js";
 import { listRuns, refreshRunning, runEvents, stopRun } from "../../lib/running.js";
 import { refOf, threadPath } from "../../lib/threads.js";
 import { badge, button, dialog, field, folded, moment, notice, notMeasured, panel, recordLink } from "../../lib/ui.js";
@@ -11,7 +12,7 @@ import { badge, button, dialog, field, folded, moment, notice, notMeasured, pane
 const SHOWN_AT_FIRST = 3;
 
 /** The server keeps each round of forks, so they carry on without this page and are here when it is opened again. */
-export function forkPanel(ref, signal, numberOf, check) {
+export function forkPanel(ref, signal, numberOf, checks) {
   const element = h("div", { class: "stack forks" });
 
   function showEarlier(runs, most) {
@@ -38,7 +39,7 @@ export function forkPanel(ref, signal, numberOf, check) {
         field("In the prompt, replace", h("textarea", { name: "old", rows: 2, dir: "auto", placeholder: "Text of the live requests" })),
         field("With", h("textarea", { name: "new", rows: 2, dir: "auto" }))),
       field("Another model", h("input", { name: "model", class: "mono", placeholder: "Unchanged, or a route or PROVIDER/MODEL" })),
-      checkField(check),
+      checksField(checks),
       h("div", { class: "launch-numbers" }, numberField("Forks", { name: "n", value: 1, min: 1, max: 100, required: true }), capFields({ value: 300, min: 1 })),
       estimate,
     ];

@@ -84,7 +84,7 @@ function actions({ filter, lists, examples, replay, subject, summary, cause }, c
   const test =
     replay
       ? h("a", { class: "button writes", href: `/records/${replay}/workbench`, "data-action": "test", title: "See whether the error recurs" }, "Replay")
-      : button("Explain", () => startExplain(subject, "", checks[0]), { class: "writes", "data-action": "test", title: "Find the cause of a typical failure" });
+      : button("Explain", () => startExplain(subject, { checks }), { class: "writes", "data-action": "test", title: "Find the cause of a typical failure" });
   return h("div", { class: "row group-actions" },
     h("a", { class: "button", href: reviewPath(most?.filter ?? filter) }, "Review the calls"),
     test,

@@ -14,7 +14,7 @@ const SCOPES = {
   sample: { label: "A sample", unit: "records", n: 10 },
 };
 
-export function replayer({ recipe, query, draft, runs, onPlan, signal }) {
+export function replayer({ recipe, query, draft, criteria, runs, onPlan, signal }) {
   const path = `/api/records/${recipe.answer.id}/workbench`;
   const offered = Object.keys(SCOPES).filter((each) => each !== "session" || recipe.session);
   let scope = offered.includes(query.scope) ? query.scope : "record";
@@ -110,6 +110,7 @@ export function replayer({ recipe, query, draft, runs, onPlan, signal }) {
   onReconnect(replan, signal);
   shortcut("mod+Enter", "Replay", replay, signal);
   const element = panel(null, [
+    criteria,
     h("div", { class: "row" }, scopes, h("label", { class: "row grow" }, n, unit)),
     // The notice of running work moves the page down by a row, so Stop must not stand above Replay.
     h("div", { class: "row" }, estimate, stop, h("label", { class: "row muted" }, "Cap $", cap), go),

@@ -36,7 +36,7 @@ export function runsView({ recipe, runs, isCurrent, restore, signal }) {
     isPeeking &&= isStale;
     stale.hidden = !isStale;
     restorer.hidden = !isStale || isCurrent(shown.about.draft);
-    const otherEdit = isPeeking ? "This result is for another edit, not for what is in the editor." : "What is in the editor has not been replayed. The last result was for another edit.";
+    const otherEdit = isPeeking ? "This result is for another edit, not for what is in the editor." : "What is in the editor has not been replayed. The last result was for another edit or check.";
     fill(said, restorer.hidden ? OTHER_SETTINGS : otherEdit);
     fill(peek, isPeeking ? "Hide its result" : "Show its result");
     const wanted = isStale && !isPeeking ? untried : results.element;
@@ -128,9 +128,9 @@ export function runsView({ recipe, runs, isCurrent, restore, signal }) {
   };
 }
 
-function describe({ draft: { prompt, texts, removed, model, params }, scope }) {
+function describe({ draft: { prompt, texts, removed, model, params, checks }, scope }) {
   const parts = new Set([...Object.keys(texts).map(Number), ...removed]).size;
   const settings = Object.entries(params).map(([name, value]) => `${name} ${JSON.stringify(value).slice(0, 20)}`);
   const changes = [prompt !== null && "edited prompt", parts > 0 && `${counted(parts, "part")} changed`, model, ...settings].filter(Boolean);
-  return [changes.join(", ") || "as recorded", SCOPES[scope]].filter(Boolean).join(", ");
+  return [changes.join(", ") || "as recorded", SCOPES[scope], checks.length > 0 && `to pass ${checks.join(" and ").slice(0, 60)}`].filter(Boolean).join(", ");
 }
