@@ -41,4 +41,4 @@ def multiply(store: Store, copies: int) -> None:
         connection.execute(delete(schema.rollups))
         for first in range(0, last, 20_000):
             page = select(*schema.records.c[1:-1]).where(schema.records.c.seq.between(first, first + 19_999))
-            rollups.add(connection, connection.execute(page).all())
+            rollups.add(connection, rollups.total_rows(connection.execute(page).all()))

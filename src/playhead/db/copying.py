@@ -81,7 +81,7 @@ class Copier:
                         insert_rows(new, schema.tombstones, [*map(tuple, erased)])
                     else:
                         steps.add(new, {numbers[node.number]: node.clues for node in nodes})
-                        rollups.add(new, derived)
+                        rollups.add(new, rollups.total_rows(derived))
                         _append_tombstones(old, new, first, last)
                     with rollups.track_changes(new, [] if in_place else list(numbers.values())):
                         feedback.copy(old, new, numbers)

@@ -33,7 +33,7 @@ _DEFAULTS = {
 }
 _SESSION = (
     "SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;"
-    f" SET lock_timeout = '{LOCK_TIMEOUT_S}s'; SET jit = off"
+    f" SET lock_timeout = '{LOCK_TIMEOUT_S}s'; SET jit = off; SET gin_pending_list_limit = '16MB'"
 )
 _POLL_S = 0.05
 _TABLES = ", ".join([*metadata.tables, search.LIVE])
@@ -74,9 +74,11 @@ class Postgres(Backend):
     @contextlib.contextmanager
     def transaction(self, engine: Engine) -> Iterator[Connection]:
         # At a stricter level, the transaction would not see what the writer that it waited for wrote.
-        with engine.connect().execution_options(isolation_level="READ COMMITTED") as connection, connection.begin():
-            connection.execute(select(func.pg_advisory_xact_lock(_compute_lock_key("writer"))))
-            yield connection
+        with engine.connect().execution_options(isolation_level="READ COMMITTED") as connection:
+            with connection.begin():
+                connection.execute(select(func.pg_advisory_xact_lock(_compute_lock_key("writer"))))
+                yield connection
+            search.merge_pending(connection)
 
     def lock(self, purpose: str) -> "_AdvisoryLock":
         return _AdvisoryLock(self, purpose)

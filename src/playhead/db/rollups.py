@@ -63,9 +63,13 @@ _CALL = [records.c[name] for name in (*RollupKey._fields, *_MEASURES)]
 _pick_call = itemgetter(*[_AFTER_SEQ.index(column.name) for column in _CALL])
 
 
-def add(connection: Connection, rows: Iterable[tuple[Any, ...]]) -> None:
-    """Count new records, given as `records.make_row` makes them."""
-    _apply(connection, _total_calls((_pick_call(row) for row in rows if _pick_kind(row) == "call"), MINUTE))
+def total_rows(rows: Iterable[tuple[Any, ...]]) -> Cells:
+    """Total new records, given as `records.make_row` makes them."""
+    return _total_calls((_pick_call(row) for row in rows if _pick_kind(row) == "call"), MINUTE)
+
+
+def add(connection: Connection, totals: Cells) -> None:
+    _apply(connection, totals)
 
 
 @contextlib.contextmanager
@@ -241,9 +245,11 @@ def _total_calls(calls: Iterable[Sequence[Any]], step: int) -> Cells:
 
 def _apply(connection: Connection, cells: Cells, widths: Sequence[int] = _WIDTHS) -> None:
     sums: dict[tuple[Any, ...], RollupTotals] = {}
-    for (start, labels), totals in cells.items():
-        for width in widths:
-            add_totals(sums, (width, start - start % abs(width), *labels), totals)
+    for width in widths:  # Each is a multiple of the one before, whose totals are fewer than the first ones.
+        narrower, cells = cells, {}
+        for (start, labels), totals in narrower.items():
+            add_totals(cells, (start - start % abs(width), labels), totals)
+        sums |= {(width, start, *labels): totals for (start, labels), totals in cells.items()}
     keys = {blake2b(_encode(key), digest_size=16).digest(): key for key in sums}
     stored = look_up(connection, rollups.c.id, rollups.c.tally, keys)
     for id, data in stored.items():

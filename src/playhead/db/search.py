@@ -10,7 +10,8 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import msgspec
-from sqlalchemy import Connection, Select, Text, cast, column, func, literal_column, select, table
+from sqlalchemy import BigInteger, Connection, Select, Text, cast, column, func, literal_column, select, table
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.types import UserDefinedType
 
 from playhead.conversation import Answer, Reasoning, Refusal, ToolCall
@@ -28,7 +29,7 @@ LIVE = "words"
 DRAFT = "draft_words"
 """An index being built again. Searches use the live one until this is whole."""
 
-_TABLES = {name: table(name, column("rowid"), column("text", Text)) for name in (LIVE, DRAFT)}
+_TABLES = {name: table(name, column("rowid", BigInteger), column("text", Text)) for name in (LIVE, DRAFT)}
 _live = _TABLES[LIVE]
 
 # PostgreSQL refuses a word of 2 kB, and a row with 1 MB of words. Rows overlap by more than the longest search.
@@ -36,6 +37,10 @@ _WORD_LENGTH = 500
 _ROW_LENGTH = 150_000
 _OVERLAP = 3 * MAX_LENGTH
 _ROW_WORDS = "array_to_tsvector(string_to_array(btrim(text), ' '))"
+
+_UNMERGED = "unmerged words"
+_MOST_UNMERGED = 1 << 20
+"""Characters. Their entries take about three times as many bytes."""
 
 _GAP = 256
 """Reading past the hits among so many pieces costs about as much as another query."""
@@ -87,6 +92,19 @@ def add(connection: Connection, entries: Iterable[tuple[int, Sequence[str]]], in
     rows = [(piece, text) for piece, texts in entries for text in texts]
     # FTS5 would write a segment for each statement of several rows.
     insert_rows(connection, _TABLES[index], rows, singly=True)
+    if connection.dialect.name != "sqlite":
+        connection.info[_UNMERGED] = connection.info.get(_UNMERGED, 0) + sum([len(text) for _, text in rows])
+
+
+def merge_pending(connection: Connection) -> None:
+    """Sort new words into PostgreSQL's index, once there are enough. Left alone, an insert does it under the lock."""
+    if connection.info.get(_UNMERGED, 0) > _MOST_UNMERGED:
+        del connection.info[_UNMERGED]
+        with contextlib.suppress(DBAPIError), connection.begin():  # It can wait, and only the owner may do it.
+            connection.exec_driver_sql(
+                "SELECT gin_clean_pending_list(indexrelid) FROM pg_index"
+                f" WHERE indexprs IS NOT NULL AND indrelid IN (to_regclass('{LIVE}'), to_regclass('{DRAFT}'))"
+            )
 
 
 def publish_draft(connection: Connection) -> None:

@@ -36,6 +36,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.expression import CompoundSelect
 
 _MAX_PARAMETERS = 900
+_MAX_ARRAY = 5000
 _FEW_ROWS = 8
 _RUN = 50
 _SHORT_BYTES = 4096
@@ -122,13 +123,19 @@ def _copy(connection: Connection, table: TableClause, rows: Sequence[tuple[Any, 
     from psycopg import Error
 
     names = ", ".join(f'"{column.name}"' for column in table.c)
-    statement = f"COPY {table.name} ({names}) FROM STDIN"
+    statement = f"COPY {table.name} ({names}) FROM STDIN (FORMAT BINARY)"
     try:
         with closing(connection.connection.cursor()) as cursor, cursor.copy(statement) as copy:
+            copy.set_types(_name_types(table, connection.dialect))
             for row in rows:
                 copy.write_row(row)
     except Error as error:
         raise DBAPIError.instance(statement, None, error, Error) from None
+
+
+@lru_cache(maxsize=64)
+def _name_types(table: TableClause, dialect: Dialect) -> list[str]:
+    return [column.type.compile(dialect).partition(" COLLATE")[0].lower() for column in table.c]
 
 
 @lru_cache(maxsize=64)
@@ -170,17 +177,26 @@ def _for_keys(
     """
     start = f'{verb} FROM {key.table.name} WHERE "{key.name}"'
     if connection.dialect.name != "sqlite":
-        return [connection.exec_driver_sql(f"{start} = ANY(%s){end}", (list(group),)) for group in groups(list(keys))]
+        arrays = map(_write_array, groups(list(keys), _MAX_ARRAY))
+        return [connection.exec_driver_sql(f"{start} = ANY(%s){end}", (array,)) for array in arrays]
     return [
         connection.exec_driver_sql(f"{start} IN ({','.join('?' * len(group))}){end}", tuple(group))
         for group in groups(list(keys))
     ]
 
 
-def groups(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+def _write_array(values: Sequence[Any]) -> str | list[Any]:
+    """A parameter for PostgreSQL. Its driver would write a list out one value at a time, in Python."""
+    if isinstance(values[0], bytes):
+        return r"{\\x" + r",\\x".join(map(bytes.hex, values)) + "}"
+    text = msgspec.json.encode(values).decode()
+    return list(values) if "\\" in text else f"{{{text[1:-1]}}}"
+
+
+def groups(values: Sequence[Any], size: int = _MAX_PARAMETERS) -> Iterator[Sequence[Any]]:
     """The values, in groups that fit one statement."""
-    for start in range(0, len(values), _MAX_PARAMETERS):
-        yield values[start : start + _MAX_PARAMETERS]
+    for start in range(0, len(values), size):
+        yield values[start : start + size]
 
 
 def read_max(connection: Connection, key: Column[int]) -> int:

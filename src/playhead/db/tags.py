@@ -10,7 +10,7 @@ from playhead.db.sql import groups, insert_rows, select_in, to_label
 from playhead.errors import PlayheadError
 
 MAX_LENGTH = 200
-_NEW = table(tags.name, column("seq"), column("name"))
+_NEW = table(tags.name, column("seq", tags.c.seq.type), column("name", tags.c.name.type))
 _FORBIDDEN = re.compile("[,\0-\x1f\x7f-\x9f\ud800-\udfff]")
 
 

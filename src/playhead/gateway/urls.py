@@ -1,6 +1,7 @@
 """Find the provider that a URL belongs to."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -31,10 +32,17 @@ def place_of(url: str, settings: Settings) -> ProviderPath:
 
     Any other host gets a name that no provider has, so that no provider's key is ever sent there.
     """
+    providers = [(name, str(provider.api), provider.base_url) for name, provider in settings.providers.items()]
     origin, path, query = _split(url)
+    provider, base_url, rest = _find_place(origin, path, tuple(providers))
+    return ProviderPath(provider, base_url, rest + query)
+
+
+@lru_cache(maxsize=128)
+def _find_place(origin: str, path: str, providers: tuple[tuple[str, str, str], ...]) -> ProviderPath:
+    """`providers` has the name, API and base URL of each one in the settings."""
     api = api_for(path)
-    known = [(name, str(provider.api), provider.base_url) for name, provider in settings.providers.items()]
-    known += [(name, each.api, each.base_url) for name, each in BUILT_IN.items() if each.base_url]
+    known = [*providers, *[(name, each.api, each.base_url) for name, each in BUILT_IN.items() if each.base_url]]
     fitting = []
     for name, family, listed in known:
         base_url = to_regional_url(listed, path) if to_global_url(origin) != origin else listed
@@ -43,31 +51,31 @@ def place_of(url: str, settings: Settings) -> ProviderPath:
         base = "".join(_split(base_url))
         if f"{origin}{path}/".startswith(f"{base}/") and not has_dot_segment(path):
             rank = api is not None and api.family == family, len(base)
-            fitting.append((rank, ProviderPath(name, base_url, (origin + path)[len(base) :] + query)))
+            fitting.append((rank, ProviderPath(name, base_url, (origin + path)[len(base) :])))
     if fitting:
         return max(fitting, key=lambda fit: fit[0])[1]
     added = _SDK_PATH.search(path)
     cut = added.start() if added else 0
-    return ProviderPath(_unused_name(origin, settings), origin + path[:cut], path[cut:] + query)
+    return ProviderPath(_unused_name(origin, [name for name, *_ in providers]), origin + path[:cut], path[cut:])
 
 
 def _split(url: str) -> tuple[str, str, str]:
     """The origin in one spelling, the path, and the query with its question mark."""
     parts = urlsplit(url.strip())
-    if parts.scheme not in _USUAL_PORTS or not parts.hostname:
+    if parts.scheme not in _USUAL_PORTS or not (name := parts.hostname):
         raise ValueError("not a whole HTTP URL")
-    host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+    host = f"[{name}]" if ":" in name else name
     port = "" if parts.port in (None, _USUAL_PORTS[parts.scheme]) else f":{parts.port}"
     return f"{parts.scheme}://{host}{port}", parts.path, f"?{parts.query}" if parts.query else ""
 
 
-def _unused_name(origin: str, settings: Settings) -> str:
+def _unused_name(origin: str, names: list[str]) -> str:
     """`openrouter` for openrouter.ai; the whole address where that is taken, or the host has no owner's name.
 
     It has no dots, so that it can be a table's name in playhead.toml as it is.
     """
     address = origin.partition("://")[2]
-    taken = {name.lower() for name in (*settings.providers, *BUILT_IN)}
+    taken = {name.lower() for name in (*names, *BUILT_IN)}
     owner = _OWNER.search(address)
     name = owner[1] if owner and owner[1] not in taken else re.sub(r"[^a-z0-9]+", "-", address).strip("-") or "host"
     while name in taken:

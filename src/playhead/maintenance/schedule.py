@@ -41,8 +41,9 @@ def _prune_if_due(settings: Settings, stop: threading.Event) -> None:
 
     with Store(settings) as store, contextlib.suppress(Timeout):
         database, began = store.database, time.time()
-        with contextlib.suppress(DiskFull):
-            store.catch_up()
+        if settings.retention:  # Otherwise a backlog is left to the indexer, which gives way to calls.
+            with contextlib.suppress(DiskFull):
+                store.catch_up()
         if not database.exists():
             return
         with database.lock("prune").acquire(blocking=False):

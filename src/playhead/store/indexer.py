@@ -37,6 +37,9 @@ log = logging.getLogger("playhead")
 
 _RESTORE_TIMEOUT_S = 2
 _CLOCK_AND_RESERVE_EVERY_S = 60
+_SHORTEST_WAIT_S, _LONGEST_WAIT_S = 0.02, 0.25
+_FASTEST_BYTES_PER_S = 200e6
+"""While another indexer has the lock, there is no use in looking again before it can have stored the backlog."""
 _SKIPPED = "Skipped %d bytes at offset %d of the spool file %s: %s. %s."
 _CUT_SHORT = "The spool file %s was cut to %d bytes after more had been indexed."
 
@@ -57,6 +60,12 @@ class PreparedCall(NamedTuple):
     entry: IndexEntry
 
 
+class _ReadyBatch(NamedTuple):
+    calls: Sequence[PreparedCall]
+    packed: list[Packed]
+    totals: rollups.Cells
+
+
 class Indexer:
     """Fills one store from its spool. Thread-safe, and safe beside the indexers of other processes."""
 
@@ -75,7 +84,7 @@ class Indexer:
         with self._database.explaining():
             self._await_restoring()
             backlog = self._measure_backlog(segments(self._spool))
-            total, left, deadline = sum(backlog.values()), None, 0.0
+            total, left, deadline = sum(backlog.values()), 0, 0.0
             while backlog:
                 if sum(backlog.values()) != left:
                     left, deadline = sum(backlog.values()), time.monotonic() + LOCK_TIMEOUT_S
@@ -86,7 +95,8 @@ class Indexer:
                         f"Another process holds {self._lock.lock_file} and has been stuck for {LOCK_TIMEOUT_S} seconds."
                         " Resume or end it; calls wait in the spool meanwhile."
                     )
-                with contextlib.suppress(filelock.Timeout), self._lock.acquire(timeout=0.02):
+                wait_s = min(_SHORTEST_WAIT_S + left / _FASTEST_BYTES_PER_S, _LONGEST_WAIT_S)
+                with contextlib.suppress(filelock.Timeout), self._lock.acquire(timeout=wait_s):
                     if self._store_batch(oldest := next(iter(backlog))):
                         del backlog[oldest]
                 backlog = self._measure_backlog(list(backlog))
@@ -228,12 +238,12 @@ class Indexer:
         file_sync.push(self._database.settings)
         new = [exchange for exchange in batch.values() if exchange.id not in stored]
         calls = prepare_calls(new, self._snapshots, beside or {}, slow_scores=slow_scores)
-        packed = exchanges.pack([(call.exchange, call.bodies) for call in calls])
+        ready = _make_ready(calls)
         try:
             with self._database.reading() as connection:
                 self._bodies.stage(connection, [call.bodies for call in calls])
             with self._database.writing(even_to_copy=True) as connection:
-                ids = self._write(connection, calls, packed)
+                ids = self._write(connection, ready)
                 withheld.add_calls(connection, kept_out := [each.withheld for each in found if each.withheld])
                 feedback.drop_waiting(connection, kept_out)
                 settle(connection, found)
@@ -246,15 +256,15 @@ class Indexer:
             raise
         return ids
 
-    def _write(self, connection: Connection, calls: Sequence[PreparedCall], packed: Sequence[Packed]) -> set[str]:
+    def _write(self, connection: Connection, ready: _ReadyBatch) -> set[str]:
         """Add the calls to every table, and return the ids of those that are new and stay."""
         # Another machine may have stored some of them meanwhile.
-        stored = exchanges.find_stored_ids(connection, [call.exchange.id for call in calls])
-        calls = [call for call in calls if call.exchange.id not in stored]
-        numbers = exchanges.add(connection, self._bodies, [each for each in packed if each.id not in stored])
+        if stored := exchanges.find_stored_ids(connection, [each.id for each in ready.packed]):
+            ready = _make_ready([call for call in ready.calls if call.exchange.id not in stored])
+        calls, numbers = ready.calls, exchanges.add(connection, self._bodies, ready.packed)
         numbered = dict(zip(numbers, calls, strict=True))
         add_records(connection, numbered)
-        rollups.add(connection, (call.entry.row for call in calls))
+        rollups.add(connection, ready.totals)
         scores.queue(connection, [(seq, score) for seq, call in numbered.items() for score in call.entry.awaited])
         for seq, call in numbered.items():
             if call.entry.later:
@@ -274,6 +284,11 @@ def prepare_calls(
             entry = entry.with_given(given.tags, given.scores)
         calls.append(PreparedCall(exchange, Bodies(exchange, entry.answer_text), entry))
     return calls
+
+
+def _make_ready(calls: Sequence[PreparedCall]) -> _ReadyBatch:
+    packed = exchanges.pack([(call.exchange, call.bodies) for call in calls])
+    return _ReadyBatch(calls, packed, rollups.total_rows([call.entry.row for call in calls]))
 
 
 def add_records(connection: Connection, calls: Mapping[int, PreparedCall]) -> None:
