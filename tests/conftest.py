@@ -82,6 +82,15 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(params=["asyncio", "uvloop"])
+def event_loop_in_use(request, monkeypatch):
+    """A gateway runs on uvloop where that is installed, and a plain install lacks it."""
+    if request.param == "asyncio":
+        monkeypatch.setitem(sys.modules, "uvloop", None)
+    else:
+        pytest.importorskip("uvloop")
+
+
 @pytest.fixture
 def provider():
     with Provider() as server:

@@ -55,7 +55,7 @@ def test_the_help_lists_every_command_once_under_a_task(project):
 def test_help_loads_nothing_heavy():
     code = "import sys, playhead.cli; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, encoding="utf-8", check=True).stdout
-    assert {"aiohttp", "alembic", "fastapi", "rich", "sqlalchemy", "uvicorn"} & set(loaded.split()) == set()
+    assert {"aiohttp", "alembic", "fastapi", "rich", "sqlalchemy", "httptools"} & set(loaded.split()) == set()
 
 
 def test_listing_an_embedded_store_loads_only_what_it_needs(project):

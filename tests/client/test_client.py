@@ -407,7 +407,7 @@ for _ in range(20):
 if child:
     assert os.waitpid(child, 0)[1] == 0
     http.post(sys.argv[1], json=body)
-    print([name for name in ("httptools", "sqlalchemy", "uvicorn", "playhead.server") if name in sys.modules])
+    print([name for name in ("httptools", "sqlalchemy", "playhead.server") if name in sys.modules])
 """
 
 

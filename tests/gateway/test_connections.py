@@ -7,7 +7,6 @@ import json
 import select
 import socket
 import ssl
-import sys
 import threading
 import time
 
@@ -17,14 +16,7 @@ import trustme
 from support.provider import Provider, Request, free_port
 from support.replies import chat_reply, chat_stream, question
 
-
-@pytest.fixture(autouse=True, params=["asyncio", "uvloop"])
-def event_loop_in_use(request, monkeypatch):
-    """A gateway runs on uvloop where that is installed, and a plain install lacks it."""
-    if request.param == "asyncio":
-        monkeypatch.setitem(sys.modules, "uvloop", None)
-    else:
-        pytest.importorskip("uvloop")
+pytestmark = pytest.mark.usefixtures("event_loop_in_use")
 
 
 @pytest.fixture

@@ -262,7 +262,7 @@ def test_plain():
     "@pytest.mark.playhead"
     assert os.environ["OPENAI_BASE_URL"].endswith(":1/v1")
     assert not {"OPENAI_API_KEY", "PLAYHEAD_GATEWAY"} & set(os.environ)
-    assert not {"msgspec", "uvicorn", "playhead.settings"} & set(sys.modules)
+    assert not {"msgspec", "httptools", "playhead.settings"} & set(sys.modules)
 """
     )
     assert "playhead:" not in run_pytest(upstream=OFFLINE, CI="1")

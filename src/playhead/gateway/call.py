@@ -72,6 +72,10 @@ class Caller:
     async def send(self, data: bytes) -> None:
         pass
 
+    def send_now(self, data: bytes) -> bool:
+        """Receive these bytes if that takes no waiting, and return whether it did. If not, they must go to `send`."""
+        return False
+
     async def end(self, data: bytes) -> None:
         """Receive the last bytes of a reply. A reply that broke off is never ended."""
 

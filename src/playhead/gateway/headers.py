@@ -12,6 +12,8 @@ ID_HEADER = "x-playhead-id"
 GATEWAY_HEADER = "x-playhead-gateway"
 """In the answer to /healthz, by which a client tells a gateway from a provider."""
 
+CONTROL_CHARACTERS = bytes([*range(9), *range(10, 32), 127])
+
 _HOP_BY_HOP = frozenset({
     "connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection",
     "te", "trailer", "transfer-encoding", "upgrade",
@@ -25,6 +27,16 @@ _PORTABLE = frozenset({
 _ABOUT_THE_CALL = ("retry-after", "retry-after-ms", "x-should-retry", *{api.request_id_header for api in APIS.values()})
 
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
+
+
+def encode_head(first_line: str, headers: Headers, encoding: str) -> bytes:
+    """Write the head of a request or a reply. Raises `ValueError` if anything in it holds a control character."""
+    lines = [first_line, *map(": ".join, headers), "", ""]
+    head = "\r\n".join(lines).encode(encoding, "replace")
+    # The only ones may be the two that end each line.
+    if len(head) - len(head.translate(None, CONTROL_CHARACTERS)) != 2 * (len(lines) - 1):
+        raise ValueError("A header holds a control character.")
+    return head
 
 
 def for_provider(headers: Headers) -> Headers:

@@ -39,6 +39,9 @@ class Relay:
         is_json = "json" in (header(reply.headers, "content-type") or "")
         self._detector = None if is_json else TerminalDetector(api)
         self._held: list[bytes] = []
+        self._is_last_held = False
+        self._terminal_at: int | None = None
+        """Where in the bytes that were just held the terminal event may be."""
         self._silence_s: float | None = None
 
     async def run(self, headers: Headers, request_headers: Headers) -> None:
@@ -62,25 +65,33 @@ class Relay:
 
     async def _pass_on(self) -> bool:
         """Relay all but the last bytes, which stay held. True if the reply is still open after its terminal event."""
-        reply, buffer, send = self._reply, self._buffer, self._caller.send
+        send = self._caller.send
         while True:
-            data = await reply.read()
-            plain = buffer.add(data)
-            if reply.finished:
-                self._held.append(data)
+            await self._reply.read_while(self._take)
+            if self._is_last_held:
                 return False
-            if not self._detector or (start := self._detector.find(plain)) is None:
-                await send(data)
-                continue
-            # A coded stream cannot be cut at an event, so all of this part waits.
-            start = start if plain is data else 0
-            self._held.append(data[start:])
-            await send(data[:start])
-            if await self._provider_ends():
-                return False
-            if self._detector.confirms(buffer.body):
-                return True
+            if self._detector and self._terminal_at is not None:
+                data = self._release()
+                self._held.append(data[self._terminal_at :])
+                await send(data[: self._terminal_at])
+                if await self._provider_ends():
+                    return False
+                if self._detector.confirms(self._buffer.body):
+                    return True
             await send(self._release())
+
+    def _take(self, data: bytes) -> bool:
+        """Buffer the next bytes, and pass them on at once or else hold them. Return whether they were passed on."""
+        plain, self._terminal_at = self._buffer.add(data), None
+        if self._reply.finished:
+            self._is_last_held = True
+        elif self._detector and (start := self._detector.find(plain)) is not None:
+            # A coded stream cannot be cut at an event, so all of this part waits.
+            self._terminal_at = start if plain is data else 0
+        elif self._caller.send_now(data):
+            return True
+        self._held.append(data)
+        return False
 
     async def _provider_ends(self) -> bool:
         """Wait a moment for the provider to end its reply, and return whether it did.

@@ -14,6 +14,7 @@ import socket
 import ssl
 import time
 import urllib.request
+from collections.abc import Callable
 from typing import Any, cast
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
@@ -22,6 +23,7 @@ import httptools
 
 from playhead.exchange import Headers, header
 from playhead.gateway.call import CallRefused, status_of_failure
+from playhead.gateway.headers import CONTROL_CHARACTERS, encode_head
 from playhead.settings import ProviderSettings
 
 _CONNECT_TIMEOUT_S = 10
@@ -32,7 +34,6 @@ _MAX_UNREAD_BYTES = 1 << 18
 """With this much of a body waiting for a slow caller, reading from the provider pauses."""
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-_CONTROL_CHARACTERS = bytes([*range(9), *range(10, 32), 127])
 _CHUNKED = re.compile(r"(^|,)\s*chunked$", re.IGNORECASE)
 
 
@@ -111,13 +112,11 @@ class HostPool:
         return UpstreamFailure(code, f"The provider at {self.base_url} {fault}.")
 
     def _encode_head(self, method: str, target: str, headers: Headers) -> bytes:
-        lines = [f"{method} {target} HTTP/1.1", *map(": ".join, headers), "", ""]
-        head = "\r\n".join(lines).encode("utf-8", "replace")
-        # The only control characters may be the two that end each line.
-        if len(head) - len(head.translate(None, _CONTROL_CHARACTERS)) != 2 * (len(lines) - 1):
+        try:
+            return encode_head(f"{method} {target} HTTP/1.1", headers, "utf-8")
+        except ValueError:
             fault = "was not called: a header holds a control character. Check its key"
-            raise self.describe_failure("invalid_header", fault)
-        return head
+            raise self.describe_failure("invalid_header", fault) from None
 
     def _take_idle(self) -> "_HostConnection | None":
         while self.idle:
@@ -226,6 +225,7 @@ class UpstreamResponse:
         self._failure: tuple[str, str] | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._waiting_since = 0.0
+        self._take: Callable[[bytes], bool] | None = None
         self._timer = self._loop.call_later(pool.timeout_s, self._check_silence)
         self._parser = httptools.HttpResponseParser(self)
         self._parser.set_dangerous_leniencies(
@@ -255,8 +255,19 @@ class UpstreamResponse:
         """Return what has arrived, after waiting for some. A failure is raised only after the bytes before it."""
         while not (self._unread or self.arrived):
             await self._wait()
-        data, self._unread, self._unread_bytes = b"".join(self._unread), [], 0
-        return data
+        return self._pop_unread()
+
+    async def read_while(self, take: Callable[[bytes], bool]) -> None:
+        """Give `take` what each `read` would give, until it returns False, as it must once the body is `finished`.
+
+        It is called as the bytes arrive, which spares a stream's events the waking of a task.
+        """
+        self._take = take
+        try:
+            while self._offer():
+                await self._wait()
+        finally:
+            self._take = None
 
     async def peek(self, size: int) -> bytes:
         """Return at least the first `size` bytes, or all of a shorter body, and leave them for `read`."""
@@ -294,6 +305,9 @@ class UpstreamResponse:
             self._fail("invalid_reply", "did not answer in HTTP. Check its base_url")
         elif self._head_bytes > _MAX_HEAD_BYTES:
             self._fail("invalid_reply", f"sent over {_MAX_HEAD_BYTES >> 20} MB of headers. Check any proxy before it")
+        elif self._take and self._offer():
+            self._waiting_since = time.monotonic()
+            return
         elif self._unread_bytes > _MAX_UNREAD_BYTES and not (self._is_paused or self.arrived):
             self._is_paused = True
             self._connection.transport.pause_reading()
@@ -314,7 +328,7 @@ class UpstreamResponse:
         self._fields, self._is_reusable = [], False
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        value = value.translate(None, _CONTROL_CHARACTERS).rstrip(b" \t")  # No server may pass those on.
+        value = value.translate(None, CONTROL_CHARACTERS).rstrip(b" \t")  # No server may pass those on.
         self._fields.append((name.decode("latin-1").lower(), value.decode("latin-1")))
 
     def on_headers_complete(self) -> None:
@@ -340,6 +354,16 @@ class UpstreamResponse:
             self.arrived = True
             # llama.cpp offers to keep a connection, then closes it just after a stream, which can lose the next call.
             self._is_reusable = self._parser.should_keep_alive() and ("server", "llama.cpp") not in self.headers
+
+    def _pop_unread(self) -> bytes:
+        data, self._unread, self._unread_bytes = b"".join(self._unread), [], 0
+        return data
+
+    def _offer(self) -> bool:
+        """Give whatever has arrived to the function of `read_while`, and return whether that wants more."""
+        if self._take and (self._unread or self.arrived) and not self._take(self._pop_unread()):
+            self._take = None
+        return self._take is not None
 
     def _wait(self) -> "asyncio.Future[None]":
         """Return a future for the next thing to happen, or raise the failure that has."""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from playhead.fixtures.playback.index import Miss
 from playhead.fixtures.playback.player import Player
 from playhead.server.app import Application, new_via
-from playhead.server.asgi import Message, Receive, Send, run_lifespan
+from playhead.server.caller import HttpCaller
 from playhead.settings import Settings
 from playhead.settings.environment import upstream_variables, with_upstreams_from_environment
 from playhead.settings.schema import StoreSettings
@@ -30,7 +30,7 @@ class DispatchState(Protocol):
 
 
 class Dispatcher:
-    """An ASGI application that keeps one `Application` for each set of upstreams that the variables have named."""
+    """A handler that keeps one `Application` for each set of upstreams that the variables have named."""
 
     def __init__(self, state: DispatchState) -> None:
         self._state = state
@@ -39,9 +39,10 @@ class Dispatcher:
         self._open = contextlib.AsyncExitStack()
         self._in_flight = 0
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await run_lifespan(receive, send, self._open.aclose)
+    async def close(self) -> None:
+        await self._open.aclose()
+
+    async def handle(self, caller: HttpCaller) -> None:
         state = self._state
         player = state.player
         if player is None and state.offline:
@@ -55,7 +56,7 @@ class Dispatcher:
         self._in_flight += 1
         state.idle.clear()
         try:
-            return await application(scope, receive, send)
+            await application.handle(caller)
         finally:
             self._in_flight -= 1
             if not self._in_flight:

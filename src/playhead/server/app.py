@@ -1,4 +1,4 @@
-"""The ASGI application, which sends each request to the gateway, or to the pages and the JSON API."""
+"""The application, which sends each request to the gateway, or to the pages and the JSON API."""
 
 import os
 import secrets
@@ -13,8 +13,8 @@ from playhead.gateway import Call, CallRefused
 from playhead.gateway.core import Gateway
 from playhead.gateway.headers import labels_of
 from playhead.gateway.recorder import Counts
-from playhead.server.asgi import HttpCaller, Message, Receive, Send, run_lifespan
 from playhead.server.auth import SESSION_PATH, Access, remove_token
+from playhead.server.caller import HttpCaller
 from playhead.server.routing import RequestRoute, check_request, choose_error_api, find_destination, leads_to_provider
 from playhead.server.web_proxy import InProcessSite, ProxiedSite
 from playhead.settings import Settings
@@ -80,10 +80,8 @@ class Application:
         if self._gateway:
             self._gateway.watcher.reread()
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await run_lifespan(receive, send, self.close)
-        caller, player = HttpCaller(scope, receive, send), self.player
+    async def handle(self, caller: HttpCaller) -> None:
+        player = self.player
         settings = self._gateway.refresh() if self._gateway else self._settings
         is_for_provider, token, access = leads_to_provider(caller.target), remove_token(caller), self._access
         # Beyond loopback every request needs a token, which no page elsewhere has, so any name may lead here.
@@ -103,16 +101,16 @@ class Application:
                 return await self._forward(caller, player, token)
             if is_for_tool:
                 return await self._answer_tool(caller, player, token)
-            if scope["path"] == "/healthz":
+            if (path := caller.path) == "/healthz":
                 return await self._answer_health(
                     caller, in_detail=has_nothing_to_guard or access.may_see_health(caller, token)
                 )
-            if scope["path"] == SESSION_PATH:
+            if path == SESSION_PATH:
                 return await (
                     caller.answer({"required": False}) if has_nothing_to_guard else access.answer_session(caller, token)
                 )
             if player and player.offline:
-                if scope["path"] == TOKEN_PATH:
+                if path == TOKEN_PATH:
                     return await caller.answer(TOKEN_REPLY)
                 raise CallRefused(
                     404,
@@ -120,14 +118,14 @@ class Application:
                     "Playhead is playing back fixtures, so it has no records to show. "
                     f"Start it without {option('playback')} for those.",
                 )
-            if (caller.method, scope["path"]) == ("GET", "/metrics"):
+            if (caller.method, path) == ("GET", "/metrics"):
                 from playhead.server.metrics import answer_scrape
 
-                return await answer_scrape(caller, scope, self._site, self.counts, settings)
+                return await answer_scrape(caller, self._site, self.counts, settings)
             return await self._site.serve(caller)
         except CallRefused as refusal:
             self.counts.add("refused")
-            if not caller.started:
+            if not caller.status:
                 await caller.refuse(refusal, choose_error_api(caller.target, caller.headers, settings))
             return None
 

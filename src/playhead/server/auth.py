@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 from playhead.exchange import Headers, header
 from playhead.gateway import CallRefused
-from playhead.server.asgi import HttpCaller
+from playhead.server.caller import HttpCaller
 from playhead.server.routing import leads_to_provider, reports_calls, split_authority
 from playhead.server.tokens import PREFIX, TOKEN, OwnerToken, Role, Tokens
 from playhead.settings import Settings

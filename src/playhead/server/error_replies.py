@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from playhead.server.asgi import REFUSAL_KEY, App, Message, Receive, Send
+from playhead.server.caller import Handler, HttpCaller
 from playhead.settings.aws import PROGRAM_MARK
 from playhead.text import clipped
 
@@ -11,19 +11,21 @@ _LONGEST_PATH = 200
 
 
 class ErrorCounter:
-    """An ASGI application that passes everything on, and counts errors by status, method, path and reason."""
+    """A handler that passes everything on, and counts errors by status, method, path and reason."""
 
-    def __init__(self, app: App) -> None:
-        self._app = app
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
         self.counts: Counter[tuple[int, str, str, str | None]] = Counter()
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        async def watch(message: Message) -> None:
-            if message.get("status", 0) >= 400:
-                path = clipped(scope["path"].replace(PROGRAM_MARK, ""), _LONGEST_PATH)
-                key = message["status"], scope["method"], path, scope.get(REFUSAL_KEY)
+    async def handle(self, caller: HttpCaller) -> None:
+        try:
+            await self._handler.handle(caller)
+        finally:
+            if caller.status >= 400:
+                path = clipped(caller.path.replace(PROGRAM_MARK, ""), _LONGEST_PATH)
+                key = caller.status, caller.method, path, caller.refusal
                 if key in self.counts or len(self.counts) < _MOST_KINDS:
                     self.counts[key] += 1
-            await send(message)
 
-        await self._app(scope, receive, watch)
+    async def close(self) -> None:
+        await self._handler.close()

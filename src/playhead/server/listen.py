@@ -2,22 +2,23 @@
 
 import asyncio
 import contextlib
-import logging
+import signal
 import socket
 import threading
-from collections.abc import Iterator
-
-import uvicorn
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
 
 from playhead.errors import PlayheadError, option
-from playhead.server.asgi import App
-from playhead.server.connection import ClientProtocol
+from playhead.server.caller import Handler
+from playhead.server.connection import ClientConnection, OpenWork
 
 SHUTDOWN_GRACE_S = 10
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 
-# A broken stream and a refused upgrade are deliberate here, and have their own reports.
-_EXPECTED = ("ASGI callable returned without", "Unsupported upgrade request", "No supported WebSocket library")
-logging.getLogger("uvicorn.error").addFilter(lambda record: not str(record.msg).startswith(_EXPECTED))
+_BACKLOG = 2048
+_SIGNAL_POLL_S = 0.1
+_SHUTDOWN_POLL_S = 0.005
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -37,62 +38,91 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def make_server_config(app: App) -> uvicorn.Config:
-    return uvicorn.Config(
-        app,
-        interface="asgi3",
-        http=ClientProtocol,
-        lifespan="on",
-        ws="none",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        date_header=False,
-        # Longer than the SDKs keep an idle connection, so that they never reuse one as it closes.
-        timeout_keep_alive=120,
-        timeout_graceful_shutdown=SHUTDOWN_GRACE_S,
-    )
+def serve_until_signal(handler: Handler, listener: socket.socket, *, is_inherited: bool = False) -> None:
+    """Serve until a signal comes, and raise it again once stopped. A second Ctrl-C does not wait for calls to end.
+
+    A socket that `is_inherited` from the parent process stays usable by that parent's other children.
+    """
+    received: list[int] = []
+
+    async def await_signal() -> None:
+        while not received:
+            await asyncio.sleep(_SIGNAL_POLL_S)
+
+    earlier = {number: signal.signal(number, lambda number, _: received.append(number)) for number in STOP_SIGNALS}
+    try:
+        with asyncio.Runner(loop_factory=lambda: _new_loop(is_inherited=is_inherited)) as runner:
+            runner.run(_serve(handler, listener, await_signal, lambda: signal.SIGINT in received[1:]))
+    finally:
+        for number, action in earlier.items():
+            signal.signal(number, action)
+    signal.raise_signal(received[-1])
 
 
 @contextlib.contextmanager
-def serve_in_thread(app: App, bound: socket.socket | None = None, *, is_inherited: bool = False) -> Iterator[str]:
-    """Serve in a thread, on a free port unless one is `bound`, and give the address.
+def serve_in_thread(
+    handler: Handler, bound: socket.socket | None = None, *, is_inherited: bool = False
+) -> Iterator[str]:
+    """Serve in a thread, on a free port unless one is `bound`, and give the address."""
+    started: Future[asyncio.AbstractEventLoop] = Future()
+    stopping = asyncio.Event()
 
-    A socket that `is_inherited` from the parent process stays usable by that parent's later children.
-    """
+    async def await_stop() -> None:
+        started.set_result(asyncio.get_running_loop())
+        await stopping.wait()
+
+    def run() -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: _new_loop(is_inherited=is_inherited)) as runner:
+                runner.run(_serve(handler, listener, await_stop))
+        except Exception as error:
+            if started.done():
+                raise
+            started.set_exception(PlayheadError(f"The gateway did not start: {error}"))
+
     with bound or listen("127.0.0.1", 0) as listener:
-        server = _ThreadServer(make_server_config(app))
-        run = server.run_on_selector_loop if is_inherited else server.run
-        thread = threading.Thread(target=run, args=([listener],), name="playhead-gateway", daemon=True)
+        thread = threading.Thread(target=run, name="playhead-gateway", daemon=True)
         thread.start()
-        while not server.ready.wait(0.1):
-            if not thread.is_alive():
-                raise PlayheadError("The gateway did not start. The log above says why.")
+        loop = started.result()
         try:
             yield url_of(listener)
         finally:
-            server.stop()
+            loop.call_soon_threadsafe(stopping.set)
             thread.join()
 
 
-class _ThreadServer(uvicorn.Server):
-    """A server that says when it is ready and sleeps until it is stopped. uvicorn's own is polled for both."""
+async def _serve(
+    handler: Handler,
+    listener: socket.socket,
+    await_stop: Callable[[], Awaitable[None]],
+    is_hurried: Callable[[], bool] = lambda: False,
+) -> None:
+    """Serve until `await_stop` returns. Requests in hand then get a few seconds, after which they are cancelled."""
+    work, loop = OpenWork(), asyncio.get_running_loop()
+    try:
+        server = await loop.create_server(lambda: ClientConnection(handler, work), sock=listener, backlog=_BACKLOG)
+        with contextlib.closing(server):
+            await await_stop()
+        deadline = time.monotonic() + SHUTDOWN_GRACE_S
+        while True:
+            # First, so that requests which have just been sent are read.
+            await asyncio.sleep(_SHUTDOWN_POLL_S)
+            if not (work.connections or work.tasks) or time.monotonic() > deadline or is_hurried():
+                break
+            for connection in list(work.connections):
+                connection.shut_down()
+    finally:
+        for task in work.tasks.values():
+            task.cancel()
+        for connection in list(work.connections):
+            connection.transport.abort()
+        await handler.close()
 
-    def __init__(self, config: uvicorn.Config) -> None:
-        super().__init__(config)
-        self.ready = threading.Event()
-        self._stopping = asyncio.Event()
 
-    def run_on_selector_loop(self, sockets: list[socket.socket]) -> None:
+def _new_loop(*, is_inherited: bool) -> asyncio.AbstractEventLoop:
+    try:
+        import uvloop
+    except ImportError:  # It is an extra.
         # Windows' usual loop would claim the socket for good.
-        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-            runner.run(self.serve(sockets))
-
-    async def main_loop(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self.ready.set()
-        await self._stopping.wait()
-
-    def stop(self) -> None:
-        self._loop.call_soon_threadsafe(self._stopping.set)
+        return asyncio.SelectorEventLoop() if is_inherited else asyncio.new_event_loop()
+    return uvloop.new_event_loop()

@@ -13,15 +13,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
-import uvicorn
-
 from playhead.errors import PlayheadError, flag_style, option, set_process_style
 from playhead.gateway.config import GatewayConfig
 from playhead.gateway.recorder import Counts
 from playhead.server.app import Application, new_via
 from playhead.server.auth import Access, Audience
 from playhead.server.indexer_process import SiteAddress, background_indexer, site_address
-from playhead.server.listen import SHUTDOWN_GRACE_S, listen, make_server_config, url_of
+from playhead.server.listen import SHUTDOWN_GRACE_S, STOP_SIGNALS, listen, serve_until_signal, url_of
 from playhead.server.process import allow_many_connections, collect_garbage_rarely, reuse_memory
 from playhead.server.tokens import OwnerToken, Tokens
 from playhead.server.web_proxy import ProxiedSite
@@ -113,9 +111,9 @@ def serve(
         on_listening(Listening(url_of(listener), settings, player, owner))
         shared = _SharedState(new_via(), Counts() if workers == 1 else Counts.shared(), site, audience, owner, playback)
         if workers == 1:
-            # uvicorn raises the signal again once it has stopped, which by default would skip the clean-up here.
+            # The signal is raised again once the server has stopped, which by default would skip the clean-up here.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-            uvicorn.Server(make_server_config(shared.make_application(settings, player))).run([listener])
+            serve_until_signal(shared.make_application(settings, player), listener)
         else:
             _supervise(shared, settings, workers, listener)
 
@@ -123,9 +121,8 @@ def serve(
 def _supervise(shared: _SharedState, settings: Settings, count: int, listener: socket.socket) -> None:
     """Keep this many workers running until a signal comes, and then wait for them to finish their calls."""
     stop_signals: list[int] = []
-    for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda number, _: stop_signals.append(number))
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda number, _: stop_signals.append(number))
     watcher, workers = Watcher(settings, accept=_check_usable), list[_WorkerProcess]()
     try:
         while not stop_signals:
@@ -195,7 +192,7 @@ def _run_worker(
         player = shared.playback.load_player(settings) if shared.playback else None
         application = shared.make_application(settings, player)
         application.reread_settings()
-        uvicorn.Server(make_server_config(application)).run([listener])
+        serve_until_signal(application, listener, is_inherited=True)
 
 
 def _warn_of_loops(settings: Settings, port: int) -> None:

@@ -7,7 +7,9 @@ import socket
 import sys
 from collections.abc import Iterator
 
-from playhead.server.asgi import PASS_HEADER, App, Message, Receive, Send, run_lifespan
+from playhead.exchange import header
+from playhead.server.asgi import PASS_HEADER, App, answer_with
+from playhead.server.caller import HttpCaller
 from playhead.server.listen import serve_in_thread
 from playhead.settings.watch import Watcher
 from playhead.store.store import Store
@@ -27,21 +29,23 @@ def host_site(store: Store, descriptor: int, password: str) -> Iterator[None]:
 
 
 class _GuardedSite:
-    """An ASGI application that checks the password, and loads the site at its first request."""
+    """Checks the password, and loads the site at its first request."""
 
     def __init__(self, store: Store, password: str, closing: contextlib.ExitStack) -> None:
         self._store, self._password, self._closing = store, password.encode(), closing
         self._loading: asyncio.Future[App] | None = None
 
-    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await run_lifespan(receive, send)
-        if not hmac.compare_digest(dict(scope["headers"]).get(PASS_HEADER.encode(), b""), self._password):
-            await send({"type": "http.response.start", "status": 403})
-            return await send({"type": "http.response.body"})
+    async def handle(self, caller: HttpCaller) -> None:
+        if not hmac.compare_digest((header(caller.headers, PASS_HEADER) or "").encode(), self._password):
+            return await caller.whole(403, (), b"")
         self._loading = self._loading or asyncio.ensure_future(asyncio.to_thread(self._load))
-        app = await asyncio.shield(self._loading)
-        return await app(scope, receive, send)
+        # The gateway has applied the limit.
+        if (body := await caller.read_body(sys.maxsize)) is not None:
+            await answer_with(await asyncio.shield(self._loading), caller, body)
+        return None
+
+    async def close(self) -> None:
+        """Nothing to do: `closing` ends the site, off the server's thread."""
 
     def _load(self) -> App:
         from playhead.web.app import create_app

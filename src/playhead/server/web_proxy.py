@@ -9,7 +9,8 @@ from playhead.gateway import CallRefused
 from playhead.gateway.headers import for_caller
 from playhead.gateway.recorder import Counts
 from playhead.gateway.upstream import HostPool, UpstreamFailure
-from playhead.server.asgi import PASS_HEADER, App, HttpCaller, Message
+from playhead.server.asgi import PASS_HEADER, App, answer_with
+from playhead.server.caller import HttpCaller
 from playhead.server.indexer_process import SiteAddress
 from playhead.server.routing import reports_calls
 from playhead.settings import Settings
@@ -40,11 +41,9 @@ class InProcessSite:
 
     async def serve(self, caller: HttpCaller) -> None:
         self._loading = self._loading or asyncio.ensure_future(asyncio.to_thread(self._load))
-        if self._loading.done() or not reports_calls(caller.method, caller.target):
-            await caller.hand_to(await asyncio.shield(self._loading))
         # An exporter may give up while the site loads, and what is unread by then is lost.
-        elif (body := await caller.read_body(self._watcher.current().server.max_body_bytes)) is not None:
-            await caller.hand_to(_with_body(await asyncio.shield(self._loading), body))
+        if (body := await caller.read_body(self._watcher.current().server.max_body_bytes)) is not None:
+            await answer_with(await asyncio.shield(self._loading), caller, body)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._closing.close)
@@ -94,10 +93,3 @@ class ProxiedSite:
             message = "The process that serves Playhead's pages has stopped; the log says why. Try again."
             raise CallRefused(503, "site_unavailable", message, retry=True) from None
         await caller.end(b"")
-
-
-def _with_body(app: App, body: bytes) -> App:
-    async def receive() -> Message:
-        return {"type": "http.request", "body": body, "more_body": False}
-
-    return lambda scope, _, send: app(scope, receive, send)
