@@ -222,6 +222,21 @@ def test_words_of_a_collected_piece_never_lead_to_a_newer_one(project):
         assert (store.exchange(again), store.count("quokkafruit")) == (repeated, 1)
 
 
+@pytest.mark.embedded
+def test_words_that_pruning_left_go_though_nothing_matches_and_are_not_rebuilt_twice(project):
+    spool(*(exchange(f"filler {number}") for number in range(50)), exchange(MARKER, MARKER))
+    with playhead.open_store() as store:
+        store.catch_up()
+        with store.database.writing() as connection:
+            delete.erase(connection, [51], "pruned")
+        delete.collect_garbage(store.database)
+    for is_rebuilt in (True, False):
+        reports = []
+        assert playhead.forget("user:nobody", progress=lambda *done, seen=reports: seen.append(done)).records == 0
+        assert bool(reports) == is_rebuilt
+        assert not any(b"quokkafruit" in path.read_bytes().lower() for path in project.path.glob(".playhead/index*"))
+
+
 @pytest.mark.slow
 @pytest.mark.embedded
 def test_the_disk_comes_back_in_proportion(project):

@@ -92,7 +92,8 @@ def retry_on_full_disk(database: Database, step: Callable[[int], _T], size: int 
 def collect_garbage(database: Database, *, rewrite: bool = False, progress: Progress | None = None) -> None:
     """Free the links, pieces and words that no record needs, and give the disk back.
 
-    With `rewrite`, the word index, the packs and the tables are written anew however little that frees.
+    With `rewrite`, the packs and the tables are written anew however little that frees. So is the word index, if it
+    holds the words of any deleted piece.
     """
     with database.explaining(), database.lock("reindex"):
         for key, free in ((links.c.id, _free_links), (pieces.c.id, _free_pieces)):
@@ -107,7 +108,7 @@ def collect_garbage(database: Database, *, rewrite: bool = False, progress: Prog
             kept = connection.execute(select(func.count()).select_from(pieces)).scalar_one()
         if rewrite or cleanup.pieces > kept * _TOLERATED_WASTE:
             try:
-                for piece in rebuild_words(database, last_piece):
+                for piece in rebuild_words(database, last_piece) if cleanup.pieces else ():
                     if progress:
                         progress(min(piece, last_piece), last_piece)
                 database.compact()
