@@ -65,6 +65,7 @@ _RIVAL_SAMPLES = 600
 _SET_DRAWS = {2: 900, 3: 250}
 """How many pairs and threes are drawn as suspects. All of them would be too many."""
 _NO_PART = -1
+_SETS_PER_TABLE = 64
 
 
 def _normalised(table: Floats) -> Floats:
@@ -143,6 +144,37 @@ class Evidence(NamedTuple):
     """Each trial of the request under study, and whether it passed."""
 
 
+class CandidateSets:
+    """Sets of parts. A table of all the sets by all the parts would grow with the square of the request's length."""
+
+    def __init__(self, sets: Sequence[Collection[int]], parts: int) -> None:
+        self.members = [sorted(each) for each in dict.fromkeys(map(frozenset, sets)) if len(each) > 1]
+        self.sizes: Integers = np.array([len(each) for each in self.members], dtype=np.intp)
+        self._parts = parts
+        self._tables: list[tuple[slice, Integers, NDArray[np.float32]]] = []
+        """For each run of sets: the parts that they hold, and which set holds which of those."""
+        for first in range(0, len(self.members), _SETS_PER_TABLE):
+            rows = slice(first, first + _SETS_PER_TABLE)
+            held, columns = np.unique(np.concatenate(self.members[rows]), return_inverse=True)
+            table = np.zeros((len(self.sizes[rows]), len(held)), dtype=np.float32)
+            table[np.arange(len(table)).repeat(self.sizes[rows]), columns] = 1
+            self._tables.append((rows, held, table))
+
+    def sum_by_set(self, amounts: Floats | NDArray[np.float32]) -> Floats:
+        """For each set, the total of its parts' amounts."""
+        totals = np.zeros((*amounts.shape[:-1], len(self.sizes)), dtype=amounts.dtype)
+        for rows, held, table in self._tables:
+            totals[..., rows] = amounts.take(held, axis=-1) @ table.T
+        return totals
+
+    def sum_by_part(self, amounts: NDArray[np.float32]) -> NDArray[np.float32]:
+        """For each part, the total amount of the sets that hold it."""
+        totals = np.zeros((*amounts.shape[:-1], self._parts), dtype=np.float32)
+        for rows, held, table in self._tables:
+            totals[..., held] += amounts[..., rows] @ table
+        return totals
+
+
 class Units:
     """What can be at fault or be needed: each part, and then each candidate set of passages."""
 
@@ -150,8 +182,7 @@ class Units:
         self.size = len(parts)
         self.is_passage: Flags = np.array([part.is_passage for part in parts], dtype=bool)
         self.passages = int(self.is_passage.sum())
-        self.sets = self.to_flags([each for each in dict.fromkeys(map(frozenset, sets)) if len(each) > 1])
-        self._sets = self.sets.astype(np.float32)
+        self.sets = CandidateSets(sets, self.size)
         self.weights: Floats = np.array([part.weight for part in parts], dtype=float) + 1e-9
         """Each part's weight, which is one on average within its kind."""
         for kind, doubt in ((~self.is_passage, 0), (self.is_passage, _MISLEADING_PRIOR)):
@@ -160,12 +191,12 @@ class Units:
         _, belief, count, share, whole_sets = _DEMANDS.T[:, :, None]
         unforeseen = share + np.minimum(count / max(self.passages, 1), 0.4)
         of_parts = (belief * [part.needed for part in parts] + unforeseen) * self.is_passage
-        of_sets = np.minimum(whole_sets * _normalised(self.sets.sum(axis=1)), 0.4)
+        of_sets = np.minimum(whole_sets * _normalised(self.sets.sizes.astype(float)), 0.4)
         self.needed: Floats = np.hstack([of_parts, of_sets]).clip(1e-12, 0.95)
         """For each row of `_DEMANDS`, the chance that each unit is needed."""
         logs = -np.log1p(-self.needed)
         of_parts = self.share_out(logs)
-        self.spare_logs: Floats = np.hstack([of_parts, of_parts @ self._sets.T, np.zeros((len(logs), 1))])
+        self.spare_logs: Floats = np.hstack([of_parts, self.sets.sum_by_set(of_parts), np.zeros((len(logs), 1))])
         """For each row of `_DEMANDS`, roughly minus the log of the chance that nothing in each unit is needed."""
 
     def to_flags(self, arms: Sequence[Collection[int]]) -> Flags:
@@ -177,7 +208,7 @@ class Units:
 
     def add_sets(self, flags: Flags) -> Flags:
         """Extend each row with a column for each set, which says whether any of its members is flagged."""
-        return np.hstack([flags, flags.astype(np.float32) @ self._sets.T > 0])
+        return np.hstack([flags, self.sets.sum_by_set(flags.astype(np.float32)) > 0])
 
     def find_overlapping(self, flags: Flags) -> Flags:
         """For each row of flagged units, the units that share a part with one of them."""
@@ -185,7 +216,8 @@ class Units:
 
     def share_out(self, amounts: Floats | Flags) -> Floats:
         """For each part, its own amount plus those of the sets that hold it."""
-        shared: Floats = amounts[..., : self.size] + amounts[..., self.size :].astype(np.float32) @ self._sets
+        of_sets = self.sets.sum_by_part(amounts[..., self.size :].astype(np.float32))
+        shared: Floats = amounts[..., : self.size] + of_sets
         return shared
 
 
@@ -207,7 +239,7 @@ class Suspects(NamedTuple):
 
     def sum_by_part(self, chances: Floats, units: Units) -> Floats:
         """For each part, the total chance of the suspects that hold it."""
-        totals = np.bincount(self.units.ravel() + 1, chances.repeat(3), units.size + len(units.sets) + 1)
+        totals = np.bincount(self.units.ravel() + 1, chances.repeat(3), units.size + len(units.sets.sizes) + 1)
         return units.share_out(totals[1:].astype(float))
 
 
@@ -457,14 +489,14 @@ def _draw_suspects(units: Units, suspicion: Floats, random: Generator) -> tuple[
     """
     size, passages = units.size, units.passages
     found = [(np.full((1, 3), _NO_PART), 1, np.zeros(1), np.zeros(1))]
-    set_sizes = units.sets.sum(axis=1)
-    set_shares = _SET_PRIOR * _normalised(units.sets @ units.weights)
+    set_sizes = units.sets.sizes
+    set_shares = _SET_PRIOR * _normalised(units.sets.sum_by_set(units.weights))
     for count in range(1, min(size, 3) + 1):
         members, drawn = np.arange(size)[:, None], np.ones(size)
         listed = np.zeros(size)
         if count > 1:
             # A small candidate set is also a pair or a three, and must not compete with itself.
-            given = units.sets[set_sizes == count].nonzero()[1].reshape(-1, count)
+            given = np.array([each for each in units.sets.members if len(each) == count], np.intp).reshape(-1, count)
             members, drawn, places = _draw_sets(units, suspicion, given, random)
             listed = np.bincount(places, set_shares[set_sizes == count], len(members)).astype(float)
         held = units.is_passage[members].sum(axis=1)
@@ -490,7 +522,7 @@ def _draw_suspects(units: Units, suspicion: Floats, random: Generator) -> tuple[
     trigger_prior = _TRIGGER_PRIOR * bool(passages)
     prior = np.outer(change, _CHANGE_PRIOR) + np.outer(trigger, (1 - _CHANGE_PRIOR) * trigger_prior)
     prior[0] = (1 - _CHANGE_PRIOR) * (1 - trigger_prior)
-    is_change = np.concatenate([~units.is_passage, np.zeros(len(units.sets) + 1, dtype=bool)])
+    is_change = np.concatenate([~units.is_passage, np.zeros(len(units.sets.sizes) + 1, dtype=bool)])
     return suspects, prior, is_change[suspects.units].sum(axis=1) > 0, trigger > 0
 
 

@@ -258,10 +258,11 @@ class Search:
 
     def _list_untried_sets(self) -> list[Arm]:
         """Arms without one large candidate set each. The posterior underrates those if much else is needed."""
-        sets = self._units.sets[self._units.sets.sum(axis=1) > 3]
-        likeliest = sets[np.argsort(-(sets @ self._units.weights), kind="stable")[:_SETS_ALWAYS_TRIED]]
+        sets = self._units.sets
+        ranked = np.argsort(-sets.sum_by_set(self._units.weights), kind="stable")
+        likeliest = ranked[sets.sizes[ranked] > 3][:_SETS_ALWAYS_TRIED]
         tried = {arm for arm, _ in self.evidence.arms}
-        return [arm for flags in likeliest if (arm := Arm(np.flatnonzero(~flags).tolist())) not in tried]
+        return [arm for row in likeliest if (arm := self._everything.difference(sets.members[row])) not in tried]
 
     def _vary_changes(self, found: Conclusion) -> Flags:
         """Arms with every passage: both recipes, the likeliest changes, halvings of the suspects, and complements."""
@@ -302,7 +303,8 @@ class Search:
                 cuts.append(places < np.array([*ends, safe, random.integers(1, 5)])[:, None])
         likeliest = np.argsort(-rivals)[:8]
         cuts.append(units.to_flags([[part] for part in np.argsort(-suspicion)[:6]]))
-        cuts.append(units.sets[np.argsort(-(units.sets @ suspicion) / units.sets.sum(axis=1))[:12]])
+        densest = np.argsort(-units.sets.sum_by_set(suspicion) / units.sets.sizes)[:12]
+        cuts.append(units.to_flags([units.sets.members[row] for row in densest]))
         cuts.append(units.to_flags([posterior.list_parts(row) for row in likeliest]))
         off = np.vstack(cuts)
         if posterior.has_passage[posterior.leader]:
