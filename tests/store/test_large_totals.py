@@ -8,8 +8,9 @@ import msgspec
 import pytest
 
 import playhead
-from playhead.db import rollup_stats, sampling
+from playhead.db import paging, rollup_stats, sampling
 from playhead.exchange import Labels, Origin, PromptUse
+from playhead.filters import parse_filter
 from playhead.record import Score
 
 from support.appraised import spool
@@ -116,6 +117,22 @@ def test_a_series_of_many_calls_is_estimated_from_a_sample_and_says_so(store, mo
     assert store.series(filter, during="all") == sampled
     rare = store.series(f"{filter} latency>850ms", during="all")
     assert (rare.sampled_one_in, rare.whole.total.calls) == (1, store.count(f"{filter} latency>850ms"))
+
+
+def test_lists_and_counts_are_right_whichever_index_serves_them(store, monkeypatch):
+    for name, value in {"_FIRST_SCAN": 2, "_LONGEST_SCAN": 30, "_FEW": 20, "_STEPS_FOR_A_WORD": 1000}.items():
+        monkeypatch.setattr(paging, name, value)
+    spool(*traffic(150))
+    everything = [(each, each.preview.question, each.preview.answer * (each.status == 200)) for each in store.find()]
+    for filter in (
+        *("please", "now", "not:please", "request:77", "answer:now", "answer:hello outcome:ok", "plea*", "77 user:u1"),
+        *("version:v1", "status:500", "model:none", "scenario:s1 now", "user:u1 model:big", "not:tag:kept"),
+        *("tokens>900", "tokens<=100.5", "latency>850ms", "tag:kept cost>0.001"),
+    ):
+        matches = parse_filter(filter).matches
+        expected = [each.id for each, asked, said in everything if matches(each, asked, request=asked, answer=said)]
+        assert [each.id for each in store.find(filter, limit=3, summary=True)] == expected[:3], filter
+        assert (store.count(filter), store.stats(filter, exact=True).total.calls) == (len(expected),) * 2, filter
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select, union
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select, union, union_all
 
 from playhead.db import packs, search
 from playhead.db.blobs import MissingObject
@@ -17,7 +17,7 @@ from playhead.db.compression import compress, decompress
 from playhead.db.request_split import cut_and_hash
 from playhead.db.schema import ROOT, exchanges, links, pieces, state
 from playhead.db.search import extract_request_text
-from playhead.db.sql import Numbers, groups, insert_rows, look_up, read_max
+from playhead.db.sql import Numbers, groups, insert_rows, look_up, read_max, run_with_step_limit, where_among
 from playhead.db.state import read_cleanup
 from playhead.exchange import Exchange
 from playhead.record import Api
@@ -265,6 +265,18 @@ def select_exchanges_with(phrase: str, side: str = "text") -> Numbers:
     asked = select(exchanges.c.seq).where(exchanges.c.request_link.in_(select_subtree(links.c.piece.in_(hits))))
     answered = select(exchanges.c.seq).where(exchanges.c.response_piece.in_(hits))
     return asked if side == "request" else answered if side == "answer" else union(asked, answered)
+
+
+def find_exchanges_with(connection: Connection, phrase: str, side: str, steps: int) -> Sequence[int] | None:
+    """What `select_exchanges_with` gives, or None if a part of that takes more than `steps`."""
+    if (hits := run_with_step_limit(connection, steps, search.select_pieces_with(phrase))) is None:
+        return None
+    subtree = select_subtree(where_among(connection, links.c.piece, () if side == "answer" else hits))
+    if (below := run_with_step_limit(connection, steps, subtree)) is None:
+        return None
+    asked = where_among(connection, exchanges.c.request_link, below)
+    answered = where_among(connection, exchanges.c.response_piece, () if side == "request" else hits)
+    return run_with_step_limit(connection, steps, union_all(*map(select(exchanges.c.seq).where, (asked, answered))))
 
 
 def find_exchanges_using(connection: Connection, ids: Iterable[int]) -> set[int]:

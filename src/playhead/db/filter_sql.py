@@ -155,6 +155,8 @@ def _compile_comparison(term: Term) -> Condition:
         return _columns[term.field] == true()
     column = _COMPUTED[term.field] if term.field in _COMPUTED else _columns[term.field]
     value, below = (microseconds(end) if isinstance(end, datetime) else end for end in (term.value, term.below))
+    if term.field == "tokens" and isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        value = int(value)  # PostgreSQL cannot compare an index of integers with a float.
     condition: Condition = OPERATORS[term.op](column, value)
     if below is not None:
         condition &= column < below

@@ -1,7 +1,7 @@
 """One page of a list, at a cost that does not follow the size of the store.
 
-Walking back in time suits a common value, and gathering a term's records from its index suits a rare one. SQLite
-cannot tell which it has, so both are tried, with a limit on the work that grows until one of them ends.
+Walking back in time suits a common value, and gathering a term's records from its index suits a rare one. A
+planner often cannot tell which it has, so both are tried, with a limit on the work that grows until one of them ends.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, and_, func, select, true
 
 from playhead.db import search
-from playhead.db.bodies import select_exchanges_with
+from playhead.db.bodies import find_exchanges_with
 from playhead.db.feedback import select_in_voted_threads
 from playhead.db.filter_sql import (
     Condition,
@@ -20,17 +20,19 @@ from playhead.db.filter_sql import (
     where_listed,
     where_matching,
 )
-from playhead.db.records import Position, find_newest, find_numbers
+from playhead.db.records import Position, find_newest
 from playhead.db.schema import BLOCK, BLOCK_BITS, NUMBERS, SHAPE_COLUMNS, records
-from playhead.db.sql import Numbers, read_max, run_with_step_limit, select_numbers, where_among
+from playhead.db.sql import STEPS_PER_ROW, Numbers, read_max, run_with_step_limit, where_among
 from playhead.db.steps import select_thread
 from playhead.filters import Filter, Term
 from playhead.filters.terms import TEXTS
 
 _FIRST_SCAN = 200
+_FEW = 2000
 _LONGEST_SCAN = 50_000
-_STEPS_PER_RECORD = 100
+_STEPS_PER_RECORD = 4 * STEPS_PER_ROW
 """About as costly as walking past one record."""
+_STEPS_FOR_A_WORD = 20_000 * STEPS_PER_ROW
 
 _SHAPED = {"model", *SHAPE_COLUMNS}
 _LABELS = {"session", "trace", "user", "release"}
@@ -42,7 +44,8 @@ _shapes = _lowest.cte(recursive=True)
 _next = _lowest.where(_other.c.shape > _shapes.c.shape).correlate(_shapes).scalar_subquery()
 _shapes = _shapes.union_all(select(_next).where(_shapes.c.shape.is_not(None)))
 _sample = select(_other.c.seq).where(_other.c.shape == _shapes.c.shape).limit(1).correlate(_shapes).scalar_subquery()
-_SAMPLES = select(_sample).select_from(_shapes)
+_last_use = select(func.max(_other.c.created)).where(_other.c.shape == _shapes.c.shape).correlate(_shapes)
+_LATEST = select(func.max(_last_use.scalar_subquery())).select_from(_shapes)
 
 
 class _QueryPlan(NamedTuple):
@@ -58,8 +61,6 @@ class _QueryPlan(NamedTuple):
 
 def find_page(connection: Connection, filter: Filter, limit: int, before: Position | None) -> list[Position]:
     """The newest records that a list with this filter shows."""
-    if connection.dialect.name != "sqlite":
-        return find_newest(connection, where_listed(filter), limit, before)
     found: list[Position] = []
     scan = max(limit, _FIRST_SCAN)
     while len(found) < limit:
@@ -67,12 +68,12 @@ def find_page(connection: Connection, filter: Filter, limit: int, before: Positi
         plan = _make_plan(connection, filter, steps)
         if not (plan.others or plan.terms):
             return found + find_newest(connection, plan.walk, limit - len(found), before)
-        for query, rest in _list_index_queries(connection, plan):
+        for numbers, rest in _gather_from_indexes(connection, plan, steps):
             # Testing many more would cost more than this part of the walk, which may well fill the page.
-            if (numbers := run_with_step_limit(connection, steps, query)) is not None and len(numbers) <= 4 * scan:
+            if numbers is not None and len(numbers) <= 4 * scan:
                 return (found + _filter_candidates(connection, rest, numbers, before, steps))[:limit]
         if scan >= _LONGEST_SCAN and all(term.field not in TEXTS for term in plan.terms):
-            # No index helps, and SQLite ends the walk sooner alone.
+            # No index helps, and the database ends the walk sooner alone.
             return found + find_newest(connection, plan.walk & _where_plan_holds(plan), limit - len(found), before)
         walked = find_newest(connection, plan.walk, scan, before)
         found += _filter_candidates(connection, plan, [position.seq for position in walked], before, steps)
@@ -83,10 +84,14 @@ def find_page(connection: Connection, filter: Filter, limit: int, before: Positi
 
 
 def where_indexed(connection: Connection, filter: Filter) -> Condition:
-    """As `where_listed`, for reading every match, with what SQLite needs to use the indexes of shapes and numbers."""
+    """As `where_listed`, for reading every match, with what it takes to use the indexes of shapes and numbers."""
     condition, wanted = where_listed(filter), [term for term in filter.terms if not term.negated]
-    if connection.dialect.name != "sqlite" or any(term.field in _LABELS or has_own_table(term) for term in wanted):
+    if any(term.field in _LABELS or has_own_table(term) for term in wanted):
         return condition
+    # PostgreSQL takes any word for a common one, and would read every record.
+    for term in [term for term in wanted if term.field in TEXTS and connection.dialect.name != "sqlite"]:
+        if (numbers := find_exchanges_with(connection, str(term.value), term.field, _STEPS_FOR_A_WORD)) is not None:
+            return condition & where_among(connection, records.c.seq, numbers)
     if any(term.field in NUMBERS for term in wanted):
         return condition & _where_in_any_block(connection)
     shaped = Filter(tuple(term for term in filter.terms if term.field in _SHAPED))
@@ -97,8 +102,6 @@ def where_indexed(connection: Connection, filter: Filter) -> Condition:
 
 def keep_matching(connection: Connection, filter: Filter, numbers: Sequence[int]) -> Sequence[int]:
     """Those of these records that a list with this filter shows. Each is tested alone, whatever else matches."""
-    if connection.dialect.name != "sqlite":
-        return find_numbers(connection, where_among(connection, records.c.seq, numbers) & where_listed(filter))
     plan = _QueryPlan(where_kind_listed(filter), [], list(filter.terms))
     return [seq for _, seq in _filter_candidates(connection, plan, numbers, None, len(numbers) * _STEPS_PER_RECORD)]
 
@@ -110,27 +113,43 @@ def _make_plan(connection: Connection, filter: Filter, steps: int) -> _QueryPlan
     ordered, served = [_where_all(term) for term in labels], [*times, *labels]
     if shaped:
         fitting = (where_kind_listed(filter) & _where_all(*shaped)).is_(true())
-        query = select(records.c.shape).where(records.c.seq.in_(_SAMPLES), fitting)
-        if (shapes := run_with_step_limit(connection, steps, query)) is not None:
-            ordered.append(records.c.shape.in_(select_numbers(shapes)))
+        # A row for each shape, null unless it fits, so that a limit on the rows also limits the work.
+        tested = select(records.c.shape).where(records.c.seq == _sample, fitting).scalar_subquery()
+        if (shapes := run_with_step_limit(connection, steps, select(tested).select_from(_shapes))) is not None:
+            ordered.append(_where_shaped(connection, [each for each in shapes if each is not None]))
             served += shaped
     walk = and_(where_kind_listed(filter), _where_all(*times), *ordered[:1])
     return _QueryPlan(walk, ordered[1:], [term for term in filter.terms if term not in served])
 
 
-def _list_index_queries(connection: Connection, plan: _QueryPlan) -> Iterator[tuple[Numbers, _QueryPlan]]:
-    """Each query that gives all the wanted records among others, with what is then left to test."""
+def _where_shaped(connection: Connection, shapes: Sequence[int]) -> Condition:
+    condition = where_among(connection, records.c.shape, shapes)
+    if connection.dialect.name == "sqlite":
+        return condition
+    # PostgreSQL walks all the records by time. So a few are named, and for more it starts where they were last seen.
+    few = connection.scalars(select(records.c.seq).where(condition).order_by(records.c.shape).limit(_FEW + 1)).all()
+    if len(few) <= _FEW:
+        return where_among(connection, records.c.seq, few)
+    latest = connection.scalar(_LATEST.where(where_among(connection, _shapes.c.shape, shapes)))
+    return condition & (records.c.created <= (latest or 0))
+
+
+def _gather_from_indexes(
+    connection: Connection, plan: _QueryPlan, steps: int
+) -> Iterator[tuple[Sequence[int] | None, _QueryPlan]]:
+    """From each index, all the wanted records among others, or None past `steps`; and what is then left to test."""
     for condition in plan.others:
-        yield select(records.c.seq).where(condition), plan
+        yield run_with_step_limit(connection, steps, select(records.c.seq).where(condition)), plan
     for term in plan.terms:
         if not term.negated and term.field != "final":
-            rest = [other for other in plan.terms if other is not term]
-            yield _select_by_index(connection, term), plan._replace(terms=rest)
+            rest = plan._replace(terms=[other for other in plan.terms if other is not term])
+            if term.field in TEXTS:
+                yield find_exchanges_with(connection, str(term.value), term.field, steps), rest
+            else:
+                yield run_with_step_limit(connection, steps, _select_by_index(connection, term)), rest
 
 
 def _select_by_index(connection: Connection, term: Term) -> Numbers:
-    if term.field in TEXTS:
-        return select_exchanges_with(str(term.value), term.field)
     if term.field == "thread":
         return select_thread(str(term.value))
     if term.field == "thread_feedback":
@@ -142,14 +161,14 @@ def _select_by_index(connection: Connection, term: Term) -> Numbers:
 
 
 def _where_in_any_block(connection: Connection) -> Condition:
-    return BLOCK.in_(select_numbers(range((read_max(connection, records.c.seq) >> BLOCK_BITS) + 1)))
+    return where_among(connection, BLOCK, range((read_max(connection, records.c.seq) >> BLOCK_BITS) + 1))
 
 
 def _filter_candidates(
     connection: Connection, plan: _QueryPlan, numbers: Sequence[int], before: Position | None, steps: int
 ) -> list[Position]:
     """The records among `numbers` that pass the plan, newest first."""
-    left = find_newest(connection, records.c.seq.in_(select_numbers(numbers)) & _where_plan_holds(plan), None)
+    left = find_newest(connection, where_among(connection, records.c.seq, numbers) & _where_plan_holds(plan), None)
     left = [position for position in left if before is None or position < before]
     for term in plan.terms:
         if term.field in TEXTS:
@@ -160,7 +179,7 @@ def _filter_candidates(
 
 
 def _where_plan_holds(plan: _QueryPlan) -> Condition:
-    """A plan's conditions, except its text searches. `IS TRUE` keeps SQLite from choosing another index."""
+    """A plan's conditions, except its text searches. `IS TRUE` keeps the planner from choosing another index."""
     tests = [_where_term_holds(term) for term in plan.terms if term.field not in TEXTS]
     return and_(plan.walk, *plan.others, *tests).is_(true())
 

@@ -35,6 +35,9 @@ _SESSION = (
     "SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;"
     f" SET lock_timeout = '{LOCK_TIMEOUT_S}s'; SET jit = off; SET gin_pending_list_limit = '16MB'"
 )
+# A plan that is kept for any value reads the whole table for a rare one. Writers look up keys, and keep theirs.
+_PLAN_EACH_READ = "SET plan_cache_mode = force_custom_plan"
+_KEEP_PLANS = func.set_config("plan_cache_mode", "auto", True)
 _POLL_S = 0.05
 _TABLES = ", ".join([*metadata.tables, search.LIVE])
 
@@ -76,7 +79,7 @@ class Postgres(Backend):
         # At a stricter level, the transaction would not see what the writer that it waited for wrote.
         with engine.connect().execution_options(isolation_level="READ COMMITTED") as connection:
             with connection.begin():
-                connection.execute(select(func.pg_advisory_xact_lock(_compute_lock_key("writer"))))
+                connection.execute(select(func.pg_advisory_xact_lock(_compute_lock_key("writer")), _KEEP_PLANS))
                 yield connection
             search.merge_pending(connection)
 
@@ -101,7 +104,7 @@ class Postgres(Backend):
 
     def _connect(self) -> psycopg.Connection[Any]:
         connection = psycopg.connect(autocommit=True, **self._options)
-        connection.execute(_SESSION)
+        connection.execute(f"{_SESSION}; {_PLAN_EACH_READ}")
         connection.server_cursor_factory = _HeldCursor
         return connection
 

@@ -205,14 +205,10 @@ NUMBERS = {name: records.c[name] for name in ("cost", "latency")} | {
     "tokens": func.coalesce(_IN + _OUT, _IN, _OUT),
 }
 
-# Only `db.paging` reads these, and only in SQLite.
-Index("ix_records_shape", records.c.shape, records.c.created).ddl_if(dialect="sqlite")
+# Only `db.paging` reads these.
+Index("ix_records_shape", records.c.shape, records.c.created)
 for _name, _number in NUMBERS.items():
-    Index(f"ix_records_{_name}", BLOCK, _number).ddl_if(dialect="sqlite")
-
-# In SQLite, the index of shapes serves these.
-for _name in ("finish", "finish_reason"):
-    Index(f"ix_records_{_name}", records.c[_name]).ddl_if(dialect="postgresql")
+    Index(f"ix_records_{_name}", BLOCK, _number)
 
 attributes = Table(
     "attributes",

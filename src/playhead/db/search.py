@@ -16,7 +16,7 @@ from sqlalchemy.types import UserDefinedType
 
 from playhead.conversation import Answer, Reasoning, Refusal, ToolCall
 from playhead.db.schema import exchanges, links
-from playhead.db.sql import either, insert_rows, run_with_step_limit, select_numbers
+from playhead.db.sql import either, insert_rows, run_with_step_limit, where_among
 from playhead.errors import FilterError
 from playhead.exchange import Exchange
 from playhead.filters.folding import MAX_WORD, fold, words_of
@@ -78,6 +78,7 @@ def create(connection: Connection, index: str = LIVE) -> None:
     else:
         connection.exec_driver_sql(f"CREATE TABLE {index} (rowid BIGINT NOT NULL, text TEXT NOT NULL)")
         connection.exec_driver_sql(f"CREATE INDEX ON {index} USING gin ({_ROW_WORDS})")
+        connection.exec_driver_sql(f"CREATE INDEX ON {index} (rowid)")
 
 
 def make_entries(connection: Connection, text: str) -> Sequence[str]:
@@ -112,8 +113,11 @@ def publish_draft(connection: Connection) -> None:
     connection.exec_driver_sql(f"ALTER TABLE {DRAFT} RENAME TO {LIVE}")
 
 
-def select_pieces_with(phrase: str) -> Select[int]:
-    """The pieces with these words in this order. A final `*` stands for the rest of the last word."""
+def select_pieces_with(phrase: str, *, by_index: bool = True) -> Select[int]:
+    """The pieces with these words in this order. A final `*` stands for the rest of the last word.
+
+    Without `by_index`, PostgreSQL only reads the text, which suits a query that names its pieces.
+    """
     if not (words := words_of(phrase)):
         raise FilterError(
             f"There is nothing to search for in {phrase[:60]!r}. Give a word, a number or an emoji:"
@@ -125,7 +129,8 @@ def select_pieces_with(phrase: str) -> Select[int]:
     query = " & ".join(f"'{word}'" for word in words) + (":*" if is_prefix else "")
     has_words = literal_column(_ROW_WORDS).bool_op("@@")(cast(query, _Query()))
     has_phrase = func.strpos(_live.c.text, " " + " ".join(words) + ("" if is_prefix else " ")) > 0
-    return select(_live.c.rowid).where(either(sqlite=in_fts5, postgresql=has_words & has_phrase))
+    in_rows = has_words & has_phrase if by_index else has_phrase
+    return select(_live.c.rowid).where(either(sqlite=in_fts5, postgresql=in_rows))
 
 
 def find_pieces(connection: Connection, phrase: str) -> set[int]:
@@ -142,9 +147,9 @@ def _split_windows(text: str) -> Iterator[str]:
 def filter_by_phrase(connection: Connection, phrase: str, side: str, numbers: Collection[int], steps: int) -> set[int]:
     """The exchanges among `numbers` that have the phrase on a side. `steps` limits a try at listing its pieces."""
     places = select(exchanges.c.seq, exchanges.c.request_link, exchanges.c.response_piece)
-    rows = connection.execute(places.where(exchanges.c.seq.in_(select_numbers(numbers)))).all()
+    rows = connection.execute(places.where(where_among(connection, exchanges.c.seq, numbers))).all()
     ends = set() if side == "answer" else {link for _, link, _ in rows}
-    above = select(links).where(links.c.id.in_(select_numbers(ends))).cte(recursive=True)
+    above = select(links).where(where_among(connection, links.c.id, ends)).cte(recursive=True)
     above = above.union(select(links).where(links.c.id == above.c.parent))
     paths = connection.execute(select(above).order_by(above.c.id)).all()
     hits = _find_hits(connection, phrase, sorted({piece for *_, piece in (*rows, *paths)}), steps)
@@ -156,13 +161,15 @@ def filter_by_phrase(connection: Connection, phrase: str, side: str, numbers: Co
 
 
 def _find_hits(connection: Connection, phrase: str, pieces: Sequence[int], steps: int) -> set[int]:
-    query = select_pieces_with(phrase)
+    query = select_pieces_with(phrase, by_index=False)
+    piece = query.selected_columns[0]
+    if connection.dialect.name != "sqlite":
+        return set(connection.scalars(query.where(where_among(connection, piece, pieces))))
     if (few := run_with_step_limit(connection, steps, query)) is not None:
         return set(few)
-    piece = query.selected_columns[0]
     if phrase.endswith("*"):
         # FTS5 gathers all of a prefix's hits for each query. The sum keeps it from making one for each piece.
-        return set(connection.scalars(query.where((piece + 0).in_(select_numbers(pieces)))))
+        return set(connection.scalars(query.where(where_among(connection, piece + 0, pieces))))
     return {hit for run in _split_runs(pieces) for hit in connection.scalars(query.where(piece.between(*run))).all()}
 
 

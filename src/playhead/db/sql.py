@@ -34,6 +34,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.expression import CompoundSelect
+from sqlalchemy.types import NullType
 
 _MAX_PARAMETERS = 900
 _MAX_ARRAY = 5000
@@ -44,6 +45,8 @@ _MAX_LABEL = 600
 """Characters, of up to four bytes. An entry in a PostgreSQL index holds about 2,700 bytes."""
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _STEPS_PER_CHECK = 1000
+STEPS_PER_ROW = 25
+"""About as costly as one row from an index."""
 
 _Ts = TypeVarTuple("_Ts")
 Numbers = Select[int] | CompoundSelect[int]
@@ -209,7 +212,12 @@ def starts_with(column: Column[str], prefix: str) -> ColumnElement[bool]:
 
 
 def run_with_step_limit(connection: Connection, steps: int, query: Numbers) -> Sequence[int] | None:
-    """What the query gives, or None if that takes SQLite's virtual machine more than `steps`."""
+    """What the query gives, or None if that takes more than `steps` of SQLite's virtual machine, or as much work."""
+    if connection.dialect.name != "sqlite":
+        # Planned for all its rows and read only in part. Under a plain LIMIT, the planner would bet on a table scan.
+        most, whole = steps // STEPS_PER_ROW, query.cte().prefix_with("MATERIALIZED")
+        found = connection.scalars(select(whole).limit(most + 1)).all()
+        return found if len(found) <= most else None
     driver = connection.connection
     # The handler runs no Python code, because the driver would swallow a Ctrl-C raised there.
     is_spent = chain(repeat(False, steps // _STEPS_PER_CHECK), repeat(True)).__next__
@@ -224,13 +232,10 @@ def run_with_step_limit(connection: Connection, steps: int, query: Numbers) -> S
         driver.set_progress_handler(None, 0)
 
 
-def where_among(connection: Connection, key: Column[int], numbers: Iterable[int]) -> ColumnElement[bool]:
-    """Holds where the key is one of any amount of numbers."""
+def where_among(connection: Connection, key: ColumnElement[int], numbers: Iterable[int]) -> ColumnElement[bool]:
+    """Holds where the key is one of these numbers. They are passed as one parameter, so there is no limit on them."""
+    listed = msgspec.json.encode(list(numbers)).decode()
     if connection.dialect.name == "sqlite":
-        return key.in_(select_numbers(numbers))
-    return key == any_(cast(literal(f"{{{','.join(map(str, numbers))}}}"), ARRAY(BigInteger)))
-
-
-def select_numbers(numbers: Iterable[int]) -> Select[int]:
-    """A SQLite query that returns these numbers. They are passed as one parameter, so there is no limit on them."""
-    return select(column("value")).select_from(func.json_each(msgspec.json.encode(list(numbers)).decode()))
+        return key.in_(select(column("value")).select_from(func.json_each(listed)))
+    # With no type of its own, the text is read once as an array, and not again for each row.
+    return key == any_(cast(literal(f"{{{listed[1:-1]}}}", NullType()), ARRAY(BigInteger)))

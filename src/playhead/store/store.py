@@ -146,9 +146,11 @@ class Store(contextlib.AbstractContextManager["Store"]):
 
     def count(self, filter: str | Sequence[str] | Filter = "", *, limit: int | None = None) -> int:
         """How many records `find` would give. Counting stops at `limit`."""
-        condition = where_listed(parse_filter(filter))
-        self.catch_up()
-        return self.database.read_or(0, partial(records.count, condition=condition, limit=limit))
+        where_listed(parsed := parse_filter(filter))  # A term with nothing to search for is refused in any store.
+        if not self._has_records():
+            return 0
+        with self.database.reading() as connection:
+            return records.count(connection, paging.where_indexed(connection, parsed), limit)
 
     def stats(
         self,

@@ -22,6 +22,8 @@ def upgrade() -> None:
     _add_threads()
     _add_feedback()
     _add_attributes()
+    if op.get_bind().dialect.name == "postgresql":
+        _add_indexes_for_paging()
     # This release reads some replies differently. `store.reindex` sees the note, and derives the records again.
     notes = sa.table("notes", sa.column("name"), sa.column("data", sa.LargeBinary))
     if op.get_bind().scalar(sa.text("SELECT seq FROM exchanges LIMIT 1")) is not None:
@@ -100,8 +102,6 @@ def _add_threads() -> None:
 def _add_attributes() -> None:
     for name in ("finish", "finish_reason"):
         op.add_column("records", sa.Column(name, TEXT))
-        if op.get_bind().dialect.name == "postgresql":
-            op.create_index(f"ix_records_{name}", "records", [name])
     op.create_table(
         "attributes",
         sa.Column("seq", sa.BigInteger, primary_key=True, autoincrement=False),
@@ -119,6 +119,16 @@ def _add_partial_scores() -> None:
     if op.get_bind().dialect.name == "sqlite":
         op.drop_index("ix_records_score", "records")
         op.execute("CREATE INDEX ix_records_score ON records (seq >> 13, coalesce(score, partial_score))")
+
+
+def _add_indexes_for_paging() -> None:
+    """SQLite has had these from the start."""
+    op.create_index("ix_records_shape", "records", ["shape", "created"])
+    tokens = "coalesce(input_tokens + output_tokens, input_tokens, output_tokens)"
+    numbers = {"cost": "cost", "latency": "latency", "score": "coalesce(score, partial_score)", "tokens": tokens}
+    for name, number in numbers.items():
+        op.execute(f"CREATE INDEX ix_records_{name} ON records ((seq >> 13), {number})")
+    op.execute("CREATE INDEX ON words (rowid)")
 
 
 class _Usage(msgspec.Struct):
