@@ -18,6 +18,7 @@ import psycopg
 from made_up import batches
 
 import playhead
+from playhead.db.exchanges import BATCH_COUNT
 from playhead.fleet.broker import ANNOUNCED, Broker, encode_announcement
 from playhead.store.batches import Batches
 
@@ -103,7 +104,9 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=100_000)
-    parser.add_argument("--batch", type=int, default=1000, help="The calls in a batch; 1,000 is a gateway's most.")
+    parser.add_argument(
+        "--batch", type=int, default=BATCH_COUNT, help="The calls in a batch; by default a gateway's most."
+    )
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2])
     arguments = parser.parse_args()
     if "PLAYHEAD_TEST_BIN" not in os.environ:

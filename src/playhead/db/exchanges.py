@@ -23,7 +23,7 @@ from playhead.errors import RecordNotFound, StoreError
 from playhead.exchange import Exchange
 from playhead.record import Activity
 
-BATCH_COUNT = 1000
+BATCH_COUNT = 2500
 BATCH_BYTES = 8 << 20
 """With `BATCH_COUNT`, the size at which a batch of exchanges ends. Each batch is one transaction."""
 

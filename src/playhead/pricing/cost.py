@@ -219,6 +219,8 @@ def _count_tokens(usage: Usage, raw: Object) -> dict[str, int]:
 
 def _count_hour_writes(raw: Object) -> int | None:
     """The tokens that were written to the cache for an hour, which costs more than the usual minutes."""
+    if "cacheDetails" not in raw and "cache_creation" not in raw:
+        return None
     listed = [
         as_count(each.get("inputTokens")) or 0 for each in objects(raw.get("cacheDetails")) if each.get("ttl") == "1h"
     ]

@@ -68,7 +68,7 @@ class Segment(msgspec.Struct, frozen=True):
         # Asked first: a writer that seals later may have finished the frame that looked torn.
         sealed = self.is_sealed()
         try:
-            file = self.path.open("rb")
+            file = self.path.open("rb", buffering=_BLOCK)
         except FileNotFoundError:
             return
         with file:

@@ -9,7 +9,7 @@ from zlib import crc32
 import msgspec
 
 from playhead.conversation import Message, Part, Text, ToolCall, ToolResult, text_of
-from playhead.exchange import Exchange, header
+from playhead.exchange import Exchange
 from playhead.wire.inline_reasoning import split_inline_reasoning
 from playhead.wire.parse import ParsedCall
 from playhead.wire.provenance import read_previous_id
@@ -124,8 +124,11 @@ def read_clues(call: ParsedCall, exchange: Exchange | None = None) -> Clues:
     if conversation.tools:
         clues.tools = crc32(" ".join([tool.name for tool in conversation.tools]).encode())
     if exchange:
-        clues.is_resent = header(exchange.request_headers, "x-stainless-retry-count") not in (None, "0")
-        clues.is_resent |= bool(_LATER_ATTEMPT(header(exchange.request_headers, "amz-sdk-request") or ""))
+        for name, value in exchange.request_headers:
+            if (name == "x-stainless-retry-count" and value != "0") or (
+                name == "amz-sdk-request" and _LATER_ATTEMPT(value)
+            ):
+                clues.is_resent = True
     _read_request(clues, call, _read_answer(clues, call))
     return clues
 
