@@ -7,7 +7,9 @@ import random
 import tempfile
 import time
 from collections.abc import Iterator
+from operator import truediv
 from pathlib import Path
+from statistics import median
 from unittest import mock
 
 from made_up import JSON, POLICY, WORDS, batches
@@ -58,8 +60,8 @@ def as_runs(calls: list[Exchange], length: int, *, uses_tools: bool) -> list[Exc
 
 
 def measure_indexing(count: int, length: int, *, uses_tools: bool) -> tuple[float, float]:
-    """The CPU microseconds for each call, without links and with them. Two stores drain each batch in turn."""
-    spent = [0.0, 0.0]
+    """The median CPU microseconds for a call without links, and ratio with them. Two stores take each batch in turn."""
+    spent: list[list[float]] = [[], []]
     with new_store() as bare, new_store() as linked:
         next(batches(bare.settings, 1, 1))
         for number, calls in enumerate(batches(linked.settings, count, DAY_S)):
@@ -74,8 +76,8 @@ def measure_indexing(count: int, length: int, *, uses_tools: bool) -> tuple[floa
                             writer.append(call)
                     start = time.process_time()
                     store.indexer.drain()
-                    spent[has_links] += (time.process_time() - start) * (number > 0)
-    return spent[0] / (count - 1000) * 1e6, spent[1] / (count - 1000) * 1e6
+                    spent[has_links].append((time.process_time() - start) / len(calls) * 1e6)
+    return median(spent[0]), median(map(truediv, spent[1], spent[0]))
 
 
 def measure_opening(sizes: list[int]) -> list[float]:
@@ -104,8 +106,8 @@ def main() -> None:
     options = parser.parse_args()
     collect_garbage_rarely(every=100_000)  # As the indexer does.
     for name, length, uses_tools in (("single calls", 1, False), ("chats", 5, False), ("agents", 10, True)):
-        bare, linked = measure_indexing(options.calls, length, uses_tools=uses_tools)
-        print(f"{name}: {bare:.0f} µs a call without links, {linked:.0f} µs with them, ratio {linked / bare:.2f}")
+        bare, ratio = measure_indexing(options.calls, length, uses_tools=uses_tools)
+        print(f"{name}: {bare:.0f} µs a call without links, and {ratio:.2f} times that with them")
     for size, took in zip(options.sizes, times := measure_opening(options.sizes), strict=True):
         print(f"a thread among {size:,} records: {took:.1f} ms, ratio {took / times[0]:.2f}")
 
