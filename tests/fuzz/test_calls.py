@@ -31,6 +31,7 @@ def test_any_request_and_reply_give_a_record(fuzz):
         record = read_exchange(sent).record
         assert msgspec.json.decode(msgspec.json.encode(record.to_dict()))["id"] == sent.id
 
+    assert set(CALLS) == set(APIS)
     fuzz(case, quick=100)
 
 

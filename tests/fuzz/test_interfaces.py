@@ -27,7 +27,7 @@ from support.spooling import spool
 def steps(project):
     """The ids of an agent's three calls."""
     project.configure('[[prices]]\nmodel = "m"\ninput = 0\noutput = 1\n')
-    run = Run(random.Random(0), user="ann", path="/chat/completions")
+    run = Run(random.Random(0), user="ann", path="/chat/completions", base_url=f"{project.upstream}/v1")
     run.play(["tool", "turn"])
     ids = spool(*run.calls)
     playhead.open_store().close()
@@ -105,6 +105,30 @@ def test_any_query_is_answered_or_refused(fuzz, steps, gateway):
 
 
 @pytest.mark.slow
+def test_any_change_is_estimated_or_refused(fuzz, steps, gateway):
+    caps = {"checks": ["contains:thirty"], "max_calls": 9, "max_cost": "0.5"}
+    edits, params = {"edits": [["desk", "chair"]]}, {"params": {"temperature": 0, "a.b": [1]}}
+    fork = {"ref": f"thread:{steps[0]}", "step": 1, "n": 2}
+    samples = [
+        (f"records/{steps[2]}/workbench/plan", {"texts": {"0": "Hi"}, "removed": [3], "n": 2, **params}),
+        (f"records/{steps[2]}/workbench/plan", {"prompt": "Be brief.", "scope": "sample", "force": True, **params}),
+        ("thread/fork/estimate", {**fork, "answer": "No.", **caps}),
+        ("thread/fork/estimate", {**fork, "tool_results": {"look_up": "None"}, **edits, **caps}),
+        ("impact/estimate", {"filter": "user:ann", "sample": 2, **edits, **params, **caps}),
+        ("score/estimate", {"filter": "user:ann", "evaluators": [], **caps}),
+    ]
+
+    def case(rng):
+        path, sample = rng.choice(samples)
+        reply = gateway.call(sent := body(rng, sample), f"/api/{path}")
+        assert reply.status < 500, (path, sent)
+        is_answered(reply)
+
+    assert [path for path, sample in samples if not is_answered(gateway.call(sample, f"/api/{path}"))] == []
+    fuzz(case, quick=10)
+
+
+@pytest.mark.slow
 def test_any_arguments_of_an_mcp_tool_give_a_result_or_a_refusal(fuzz, steps, caplog):
     thread, check = f"thread:{steps[0]}", {"check": ["contains:thirty"], "max_cost": 0.5}
     change = check | {"edit": [["desk", "chair"]], "set": {"temperature": 0}}
@@ -114,15 +138,16 @@ def test_any_arguments_of_an_mcp_tool_give_a_result_or_a_refusal(fuzz, steps, ca
         ("show", {"id": steps[1], "part": "/request/messages/0", "offset": 1}),
         ("show", {"id": steps[1], "raw": "request", "part": "/body", "offset": 1}),
         ("show", {"id": thread, "part": "/steps/1"}),
-        ("show", {"id": "finding:last"}),
         ("diff", {"id": steps[0], "other": steps[1]}),
         ("stats", {"filter": "since:2020-01-01", "by": "metadata.plan", "limit": 3}),
         ("triage", {"filter": "user:ann", "check": "contains:thirty"}),
         ("promote", {"id": [steps[2]], "check": ["contains:thirty"], "min_score": 0.5, "limit": 2}),
         ("replay", {"id": steps[2], "prompt": "Be brief.", **change}),
-        ("replay", {"id": thread, "from": 2, "answer": {"2": "No."}, "tool_result": {"1": "None"}, "n": 1, **change}),
-        ("explain", {"id": steps[2], "says": "thirty", "max_calls": 1}),
+        ("replay", {"id": thread, "from": 1, "tool_result": {"1": "None"}, "n": 1, **change}),
+        ("replay", {"id": thread, "answer": {"2": "No."}, "max_calls": 3}),
+        ("explain", {"id": steps[2], "says": "thirty", "max_calls": 20}),
         ("impact", {"filter": "user:ann", "sample": 1, "seed": 1, "max_calls": 2, **change}),
+        ("show", {"id": "finding:last"}),
     ]
 
     def stop_early(done, total):
@@ -141,4 +166,6 @@ def test_any_arguments_of_an_mcp_tool_give_a_result_or_a_refusal(fuzz, steps, ca
             raise error
         assert len(json.dumps(result, allow_nan=False, ensure_ascii=False).encode()) < 20_000
 
+    errors = [Session(None, "1").call(*each, lambda *_: None).get("error") for each in samples]
+    assert list(filter(None, errors)) == []
     fuzz(case, quick=10)

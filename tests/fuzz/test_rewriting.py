@@ -7,6 +7,7 @@ from itertools import pairwise
 from playhead.errors import PlayheadError
 from playhead.experiments.explain.passages import find_passages
 from playhead.experiments.forks.quotes import find_quotes, is_quoted, list_texts, replace_quotes
+from playhead.experiments.request_draft import RequestDraft, list_parts
 from playhead.gateway import Call
 from playhead.settings import ProviderSettings
 from playhead.wire import APIS, frames, turns
@@ -69,6 +70,19 @@ def test_any_request_is_edited_into_json_or_refused(fuzz):
             assert parse_object(request.with_params({name: rng.choice([None, 1])}).body) is not None
 
     fuzz(case, quick=60)
+
+
+def test_any_draft_of_a_request_gives_json_or_is_refused(fuzz):
+    def case(rng):
+        api, _, sent = odd_request(rng)
+        with contextlib.suppress(PlayheadError):
+            parts = list(enumerate(list_parts(request := locate_request(api, sent))))
+            texts = {at: part.text for at, part in parts if part.text is not None and rng.random() < 0.3}
+            texts = {at: damaged(rng, it.encode(errors="replace")).decode(errors="replace") for at, it in texts.items()}
+            edited = RequestDraft(request, texts, [at for at, _ in parts if rng.random() < 0.1]).apply().body
+            assert edited == sent or parse_object(edited) is not None
+
+    fuzz(case, quick=40)
 
 
 def test_any_request_has_passages_that_can_be_switched_off(fuzz):

@@ -78,7 +78,7 @@ def test_the_store_finds_what_a_filter_matches_in_memory(fuzz, project):
         labels = Labels(user=name, tags=(name, "b"), session=name)
         status, reply = [(200, chat_reply(said, tools=[(name, {})])), (503, {"error": {"message": said}})][number % 2]
         call = exchange(request, reply, labels=labels, status=status)
-        texts[spool(call)[0]] = f"{asked} between {name}", said + f" between {name}" * (status == 200)
+        texts[spool(call)[0]] = f"{asked} between {name} {name}", said + f" between {name}" * (status == 200)
 
     with playhead.open_store() as store:
         records = list(store.find())

@@ -160,6 +160,10 @@ _INTERACTION_EVENTS = [
     {"event_type": "interaction.completed", "interaction": _ENDING},
 ]
 
+_VERTEX_MODEL = "/v1/projects/p/locations/global/publishers/anthropic/models/claude-sonnet-4-5@20250929"
+_FRAGMENT = {"name": "tide", "partialArgs": [{"jsonPath": "$.cities[0]", "stringValue": "Oslo"}]}
+_STREAMED_CALL = {"candidates": [{"content": {"role": "model", "parts": [{"functionCall": _FRAGMENT}]}}]}
+
 CALLS = {
     "gemini-interactions": ("/v1beta/interactions", INTERACTION, _ENDING | {"steps": _STEPS}, _INTERACTION_EVENTS),
     "bedrock-converse": (f"{_BEDROCK_MODEL}/converse", CONVERSE, CONVERSE_REPLY, _CONVERSE_EVENTS),
@@ -168,9 +172,10 @@ CALLS = {
     "openai-responses": ("/responses", RESPONSES, RESPONSES_REPLY, _RESPONSES_EVENTS),
     "openai-embeddings": ("/embeddings", _EMBEDDING, replies.embeddings_reply([0.5], "AAAAPw=="), [FAILURE]),
     "anthropic-messages": ("/v1/messages", ANTHROPIC, ANTHROPIC_REPLY, _ANTHROPIC_EVENTS),
+    "vertex-anthropic": (f"{_VERTEX_MODEL}:rawPredict", ANTHROPIC, ANTHROPIC_REPLY, _ANTHROPIC_EVENTS),
     "gemini": (
         "/v1beta/models/gemini-2.5-flash:generateContent",
-        *[GEMINI, GEMINI_REPLY, _events(replies.gemini_stream("Hi", "gh."), GEMINI_REPLY)],
+        *[GEMINI, GEMINI_REPLY, _events(replies.gemini_stream("Hi", "gh."), GEMINI_REPLY, _STREAMED_CALL)],
     ),
 }
 
