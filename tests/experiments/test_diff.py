@@ -138,3 +138,8 @@ def test_a_word_diff_holds_both_texts_whole(old, new):
     spans = word_diff(old, new)
     assert "".join(span.text for span in spans if span.kind != "added") == old
     assert "".join(span.text for span in spans if span.kind != "removed") == new
+
+
+def test_the_word_after_a_removed_sentence_is_not_marked():
+    spans = word_diff("Happy to help. You have a month.", "You have a month.")
+    assert [(span.kind, span.text) for span in spans] == [("removed", "Happy to help. "), ("same", "You have a month.")]

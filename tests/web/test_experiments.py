@@ -217,6 +217,16 @@ def test_no_interval_says_that_a_length_fell_by_more_than_all_of_it(project, pro
     expect(page.locator(".panel", has=page.get_by_role("heading", name="Length"))).to_contain_text("-100% to")
 
 
+@pytest.mark.slow
+def test_the_list_and_the_page_say_which_edit_a_run_tried(project, gateway, page):
+    traffic(project, "billing", 2)
+    ended(gateway, gateway.call({"edits": [["Be polite.", "Be <b>kind."]], "params": {"stop": "END"}}, "/api/impact"))
+    page.goto(f"{gateway.url}/experiments")
+    page.get_by_text("It removed “polite”, and added “<b>kind”").click()
+    tried = page.locator(".panel", has_text="What was tried")
+    expect(tried.locator("del, ins, dd")).to_have_text(["Be polite.", "Be <b>kind.", '"END"'])
+
+
 def test_a_request_is_kept_for_resuming_unless_it_holds_a_credential_and_goes_with_its_finding(project, gateway):
     traffic(project, "billing", 2)
     for text in (os.environ["TEST_KEY"], "Be kind."):

@@ -118,6 +118,7 @@ def test_a_fork_plays_earlier_steps_back_and_is_compared_with_its_original(gatew
     assert provider.requests[-1].json["messages"][-1]["content"] == "Rome"
     found = get(gateway, "thread/diff", old=ref, new=f"thread:{ended['fork']['final']}")
     assert [span["text"] for span in found["parted"]["words"] if span["kind"] == "added"] == ["Rome"]
+    assert found["durations_ms"][0] < get(gateway, "thread", ref=ref)["duration_ms"]
     unchecked = gateway.call(request | {"checks": []}, "/api/thread/fork").body.splitlines()[0]
     assert json.loads(unchecked)["unmeasured"]
 
@@ -179,6 +180,9 @@ def test_a_run_is_forked_and_compared_from_the_keyboard(gateway, provider, page)
     expect(page.locator(".fork-result")).to_contain_text("In <b>Rome</b>.")
     page.reload()
     expect(page.locator(".fork-result")).to_contain_text("In <b>Rome</b>.")
+    page.get_by_role("button", name="Fork from step 2").click()
+    expect(page.get_by_label("Another result of track")).to_have_value("Rome")
+    page.keyboard.press("Escape")
 
     left = []
     provider.answer = lambda call: left.append(call.caller_left(60))

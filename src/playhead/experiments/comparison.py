@@ -319,7 +319,7 @@ def _chance_hints(old: ComparedRecord, new: ComparedRecord, comparison: Comparis
         setting = "the provider's default" if sampled[0] is None else f"{sampled[0]:g}"
         yield Note(
             "may_be_chance",
-            f"Temperature is {setting}, so a difference may be chance: judge by several replays ({option('n')}).",
+            f"Temperature is {setting}, so a difference may be chance: raise {option('n')} and judge by several.",
         )
 
 

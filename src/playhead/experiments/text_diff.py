@@ -79,8 +79,19 @@ def _spans(old: list[str], new: list[str]) -> Iterator[DiffSpan]:
         space = before[: len(before) - len(before.lstrip())]
         shared = before if before == after else space[: Prefix.similarity(space, after)]
         yield DiffSpan("same", shared)
-        yield DiffSpan("removed", before.removeprefix(shared))
-        yield DiffSpan("added", after.removeprefix(shared))
+        before, after = before.removeprefix(shared), after.removeprefix(shared)
+        end = _find_shared_end(before, after)
+        yield DiffSpan("removed", before.removesuffix(end))
+        yield DiffSpan("added", after.removesuffix(end))
+        yield DiffSpan("same", end)
+
+
+def _find_shared_end(old: str, new: str) -> str:
+    """The last word of both, where only the space before it kept the two from being aligned."""
+    last = [_WORD.findall(text)[-1].lstrip() if text else "" for text in (old, new)]
+    if last[0] != last[1] or not last[0] or old.split() == new.split():
+        return ""
+    return last[0]
 
 
 def json_changes(old: Any, new: Any) -> tuple[Change, ...]:

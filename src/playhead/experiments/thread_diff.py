@@ -17,7 +17,7 @@ from playhead.store.store import Store
 from playhead.text import short_id
 from playhead.threads.content import StepContent, read_steps
 from playhead.threads.history import whole_call
-from playhead.threads.thread import Step, Thread, load_thread
+from playhead.threads.thread import Step, Thread, load_thread, measure_duration, sum_costs
 from playhead.wire.provenance import HISTORY_PARAMS
 
 StepPart = Literal["input", "answer", "tool_result"]
@@ -63,6 +63,7 @@ class ThreadDifference(msgspec.Struct, frozen=True, kw_only=True):
     """From the first thread's final answer to the second's."""
     costs_usd: tuple[Decimal | None, Decimal | None]
     durations_ms: tuple[float, float]
+    """Beside a fork, these and the costs count only the steps from the fork's first."""
 
 
 class _Said(NamedTuple):
@@ -81,6 +82,7 @@ def diff_threads(store: Store, a: str, b: str) -> ThreadDifference:
     first, second = load_thread(store, a), load_thread(store, b)
     pairs = _pair(_read(store, first, second), _read(store, second, first))
     finals = [_describe_answer(next(read_steps(store, each, [each.final]))) for each in (first, second)]
+    old_steps, new_steps = _list_since_fork(first, second), _list_since_fork(second, first)
     return ThreadDifference(
         a=first.ref,
         b=second.ref,
@@ -88,12 +90,22 @@ def diff_threads(store: Store, a: str, b: str) -> ThreadDifference:
         steps=tuple(StepPair(_number(old), _number(new), _list_differing(old, new)) for old, new in pairs),
         recipes=tuple(_compare_recipes(store, pairs)),
         answer=word_diff(*finals),
-        costs_usd=(first.cost_usd, second.cost_usd),
-        durations_ms=(first.duration_ms, second.duration_ms),
+        costs_usd=(sum_costs(old_steps), sum_costs(new_steps)),
+        durations_ms=(measure_duration(old_steps), measure_duration(new_steps)),
     )
 
 
 _Pair = tuple[_Said | None, _Said | None]
+
+
+def _find_forked(thread: Thread, other: Thread) -> Step | None:
+    """The step from which the other thread is a fork of this one."""
+    return next((step for step in thread.steps if step.record.id == other.steps[0].record.replay_of), None)
+
+
+def _list_since_fork(thread: Thread, other: Thread) -> list[Step]:
+    forked = _find_forked(thread, other)
+    return [step for step in thread.steps if not forked or step.number >= forked.number]
 
 
 def _read(store: Store, thread: Thread, other: Thread) -> list[_Said]:
@@ -102,8 +114,7 @@ def _read(store: Store, thread: Thread, other: Thread) -> list[_Said]:
     for step in thread.steps:
         if step.depth and step.record.outcome == "ok" and (step.parent is None or step.parent in used):
             used.add(step.number)
-    forked = next((step for step in thread.steps if step.record.id == other.steps[0].record.replay_of), None)
-    is_fork = any(step.record.id == thread.steps[0].record.replay_of for step in other.steps)
+    forked, is_fork = _find_forked(thread, other), _find_forked(other, thread) is not None
     start = forked or thread.steps[0]
     steps = [step for step in thread.in_tree_order() if step.number in used and step.number >= start.number]
     for step in steps:

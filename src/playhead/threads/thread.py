@@ -38,6 +38,16 @@ class Step(msgspec.Struct, frozen=True):
         return self.record.created_at + timedelta(milliseconds=self.record.timing.latency_ms or 0)
 
 
+def measure_duration(steps: Sequence[Step]) -> float:
+    """Milliseconds from the start of the first step to the latest end."""
+    return (max(step.ended_at for step in steps) - steps[0].record.created_at) / timedelta(milliseconds=1)
+
+
+def sum_costs(steps: Sequence[Step]) -> Decimal | None:
+    known = [step.record.cost.usd for step in steps if step.record.cost.usd is not None]
+    return sum(known, Decimal()) if known else None
+
+
 class Thread:
     """The steps of a thread, a session or a trace, in the order in which they began."""
 
@@ -65,13 +75,12 @@ class Thread:
 
     @property
     def duration_ms(self) -> float:
-        return (max(step.ended_at for step in self.steps) - self.started_at) / timedelta(milliseconds=1)
+        return measure_duration(self.steps)
 
     @property
     def cost_usd(self) -> Decimal | None:
         """The sum of the costs that are known, or None if none is. See `unpriced`."""
-        known = [step.record.cost.usd for step in self.steps if step.record.cost.usd is not None]
-        return sum(known, Decimal()) if known else None
+        return sum_costs(self.steps)
 
     @property
     def unpriced(self) -> int:

@@ -1,7 +1,6 @@
 """What a change would do to real traffic, scenario by scenario."""
 
 import os
-import shlex
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -45,6 +44,7 @@ from playhead.experiments.results import Status
 from playhead.experiments.runner import PARALLEL_CALLS, Outage, TrialRunner
 from playhead.experiments.stats import LOOKS, MARGIN, confidence_for
 from playhead.filters import parse_filter
+from playhead.filters.parse import format_filter
 from playhead.progress import Progress
 from playhead.prompts.template import Template
 from playhead.settings import Settings
@@ -201,7 +201,7 @@ class ImpactOptions:
 
     @property
     def filter_text(self) -> str:
-        return self.filter if isinstance(self.filter, str) else shlex.join(self.filter)
+        return self.filter if isinstance(self.filter, str) else format_filter(self.filter)
 
     @property
     def identity(self) -> str:

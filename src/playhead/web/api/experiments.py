@@ -116,7 +116,8 @@ def estimate_impact(store: CurrentStore, request: ImpactRequest) -> Response:
 def list_findings(store: CurrentStore, limit: Annotated[int, Query(ge=1)] = 100) -> Response:
     """The experiments that are running or have ended, newest first."""
     found = Findings(store.settings).list()
-    return json_reply(FindingList([summarize_finding(each) for each in found[:limit]], len(found)))
+    newest = [summarize_finding(each, _recall_request(store, each)) for each in found[:limit]]
+    return json_reply(FindingList(newest, len(found)))
 
 
 @router.get("/findings/{finding_id}", responses=gives(FindingView))
@@ -154,9 +155,8 @@ def _keep_request(settings: Settings, begun: Finding, request: _ExperimentReques
 
 
 def _recall_request(store: Store, result: Finding) -> dict[str, Any] | None:
-    """The request that started a run, if it came through this API and the run has more to do."""
-    is_cut_short = result.status in ("interrupted", "failed")
-    runs = RunLogs(store.settings).find(kind_of(result), result.id) if is_cut_short else []
+    """The request that started a run, if it came through this API."""
+    runs = RunLogs(store.settings).find(kind_of(result), result.id)
     return runs[0].about["request"] if runs else None
 
 

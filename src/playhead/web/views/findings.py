@@ -1,5 +1,6 @@
 """Findings as pages show them, in the words of the other reports."""
 
+import re
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -16,8 +17,9 @@ from playhead.experiments.impact.report_html import Axis
 from playhead.experiments.impact.results import Impact
 from playhead.experiments.results import DiffSpan, Status
 from playhead.experiments.runner import describe_silence
+from playhead.experiments.text_diff import word_diff
 from playhead.store.store import Store
-from playhead.text import short_id
+from playhead.text import clipped, one_line, short_id
 from playhead.threads.history import find_other_question
 from playhead.threads.thread import load_thread
 from playhead.web.views.messages import MessageView, list_quoted_texts, message_view
@@ -26,6 +28,9 @@ from playhead.wire.failures import describe_failure
 from playhead.wire.spelling import as_sent
 
 _SCORE = "Score"
+_EDITS_NAMED = 2
+_SPENT = re.compile(r"(?<=[.\"]) [\d,]+ calls?(, \$[\d.,]+)?\.$")
+"""The end of a summary, which pages show in figures of their own."""
 
 
 class FindingSummary(msgspec.Struct):
@@ -151,18 +156,18 @@ class FindingView(msgspec.Struct, omit_defaults=True):
     explain: ExplanationView | None = None
     impact: ImpactView | None = None
     request: dict[str, Any] | None = None
-    """What started a run that was cut short, if this API did. Sent again, it resumes an impact run."""
+    """What started the run, if this API did. Sent again, it resumes an impact run that was cut short."""
 
 
-def summarize_finding(result: Finding) -> FindingSummary:
+def summarize_finding(result: Finding, request: dict[str, Any] | None = None) -> FindingSummary:
     return FindingSummary(
         id=result.id,
         kind=kind_of(result),
         created_at=result.created_at,
         status=result.status,
         verdict=result.verdict,
-        summary=sentence(result.summary),
-        tried=sentence(_describe_subject(result)),
+        summary=_SPENT.sub("", sentence(result.summary)),
+        tried=sentence(_describe_subject(result, request)),
         calls=result.calls,
         max_calls=result.max_calls,
         cost_usd=result.cost_usd,
@@ -170,19 +175,31 @@ def summarize_finding(result: Finding) -> FindingSummary:
     )
 
 
-def _describe_subject(result: Finding) -> str:
+def _describe_subject(result: Finding, request: dict[str, Any] | None) -> str:
     if isinstance(result, Impact):
-        return f"Tried {result.change.rstrip('.')}, on {result.filter or 'all records'}"
+        tried = f"Tried {result.change.rstrip('.')}, on {result.filter or 'all records'}"
+        edits = [_describe_edit(*edit) for edit in request["edits"][:_EDITS_NAMED]] if request else []
+        return f"{tried}. It {'; it '.join(edits)}" if edits else tried
     subject = f"{'The run that ends in' if result.thread else 'Record'} {short_id(result.record)}"
     return f"{subject}. To pass: {result.good_means}" if result.good_means else subject
 
 
+def _describe_edit(old: str, new: str) -> str:
+    changed = {
+        kind: clipped(one_line(" … ".join(span.text for span in word_diff(old, new) if span.kind == kind)), 80)
+        for kind in ("removed", "added")
+    }
+    return ", and ".join(f"{kind} “{text}”" for kind, text in changed.items() if text) or "changed some spacing"
+
+
 def finding_view(result: Finding, store: Store, *, stopping: bool, request: dict[str, Any] | None) -> FindingView:
     if isinstance(result, Impact):
-        return FindingView(summarize_finding(result), stopping, impact=_impact_view(result, store), request=request)
+        return FindingView(
+            summarize_finding(result, request), stopping, impact=_impact_view(result, store), request=request
+        )
     examples = [_example(store, result, passed=True), _example(store, result, passed=False)]
     view = ExplanationView(result, list(filter(None, examples)), _blamed_step(store, result))
-    return FindingView(summarize_finding(result), stopping, explain=view, request=request)
+    return FindingView(summarize_finding(result, request), stopping, explain=view, request=request)
 
 
 def _blamed_step(store: Store, result: Explanation) -> StepView | None:

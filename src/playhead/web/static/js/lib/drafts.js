@@ -46,6 +46,13 @@ export function keepDraft(record, variant, draft) {
   }
 }
 
+/** Fills a form with what was last typed into it, and keeps what is typed from now on. */
+export function keepTyped(form, record, variant) {
+  const typed = { ...readDraft(record, variant)?.typed };
+  for (const [name, value] of Object.entries(typed)) if (form.elements[name]) form.elements[name].value = value;
+  form.addEventListener("input", ({ target }) => keepDraft(record, variant, { typed: Object.assign(typed, { [target.name]: target.value }) }));
+}
+
 /** Calls `take(draft)` for each other tab that has this draft. */
 export function askOtherTabs(record, variant, take, signal) {
   const key = keyOf(record, variant);

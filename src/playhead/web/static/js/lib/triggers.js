@@ -11,8 +11,7 @@ export function triggerQuote({ text, where, record, is_missing, other_calls_filt
     "div",
     { class: "row" },
     is_missing && badge("missing", "warn"),
-    h("span", { class: "prose muted trigger-where" }, where),
-    record && h("span", { class: "muted" }, "· brought in by ", recordLink(record)),
+    h("span", { class: "prose muted trigger-where" }, where, record && [" · brought in by ", recordLink(record)]),
     others !== null && h("a", { class: "end", href: others > 0 && filter && url("/records", { filter }) }, elsewhere),
   );
   return h("div", { class: "trigger" }, scrollable(h("blockquote", { class: "prose" }, text)), about);

@@ -5,7 +5,7 @@ import { fill, h } from "../lib/dom.js";
 import { count, counted, money, shortId } from "../lib/format.js";
 import { resumeImpact, startExplain } from "../lib/launch.js";
 import { navigate, setTitle } from "../lib/router.js";
-import { button, moment, notice } from "../lib/ui.js";
+import { button, facts, folded, moment, notice, panel } from "../lib/ui.js";
 import { explanationActions, explanationView } from "./finding/explanation.js";
 import { impactActions, impactView } from "./finding/impact.js";
 import { isUnknown, redraw, status, watch } from "./finding/status.js";
@@ -23,7 +23,7 @@ export default async function finding({ params, signal }) {
   const draw = (view) => {
     redraw(header, headerView(title, view));
     progress.show(view);
-    redraw(result, view.explain ? explanationView(view.explain) : impactView(view.impact));
+    redraw(result, view.explain ? explanationView(view.explain) : [...impactView(view.impact), triedView(view.request)]);
   };
   const load = () =>
     get(`/api/findings/${id}`, {}, signal).catch((error) => {
@@ -51,6 +51,15 @@ function headerView(title, { finding, explain, request }) {
     explain && h("p", { class: "muted prose" }, finding.tried),
     finding.status === "interrupted" && !again && notice("These pages do not have the request that started this run. To resume it, start it again in the same way."),
   ];
+}
+
+/** A finding holds no typed text, but the server keeps that of a run that a page started. */
+function triedView(request) {
+  if (!request) return null;
+  const edits = request.edits.map(([old, text]) => h("div", { class: "finding-lines mono" }, h("del", { class: "prose" }, old), text && h("ins", { class: "prose" }, text)));
+  const params = Object.entries(request.params).map(([name, value]) => [name, h("code", JSON.stringify(value))]);
+  const content = [request.prompt_text && folded(request.prompt_text, { code: true }), ...edits, params.length > 0 && facts(params)].filter(Boolean);
+  return content.length > 0 && panel("What was tried", content);
 }
 
 /** Made once, so that Stop keeps the focus while the figures change. */

@@ -110,7 +110,6 @@ function exampleView({ record, passed, message, error, question }, isMeasured) {
 function notesView(result) {
   const premises = facts([
     ["Record", recordLink(result.record)],
-    ["To pass", result.good_means],
     ["Compared with", result.compared_with],
     ["Confidence", result.confidence !== null && percent(Math.min(result.confidence, 0.99))],
   ]);

@@ -32,7 +32,8 @@ export function withCode(sentence) {
 
 export function groupView(group, number, checks, signal) {
   const explained = h("div", { class: "stack", hidden: true });
-  const load = () => get("/api/triage/explanations", { filter: group.filter }, signal);
+  // The cause links to its own evidence.
+  const load = async () => (await get("/api/triage/explanations", { filter: group.filter }, signal)).filter(({ id }) => id !== group.cause?.finding);
   load().then(
     (found) => {
       fill(explained, h("h3", "Experiments on calls in this group"), findingLines(found, load, signal)).hidden = !found.length;
@@ -58,7 +59,7 @@ function rates({ rate, rest_rate }) {
   return h("div", { class: "group-rates" }, line("This group", rate, "own"), line("The rest", rest_rate, ""));
 }
 
-function factsView({ filter, records, lists, began, ended, threads, failed, command }) {
+function factsView({ filter, records, lists, began, ended, threads, failed, command, cause }) {
   const failures = lists.map((each) => h("div", failedLink(each)));
   return facts([
     ["Filter", h("code", filter)],
@@ -66,7 +67,7 @@ function factsView({ filter, records, lists, began, ended, threads, failed, comm
     ["Threads", threads < failed && `The failures are in ${counted(threads, "thread")}`],
     ["Began", began && [moment(began), h("span", { class: "muted" }, ", your time")]],
     ["Ended", ended && moment(ended)],
-    ["Command", h("code", command)],
+    ["Command", !cause?.next_commands.length && h("code", command)],
   ]);
 }
 

@@ -32,7 +32,7 @@ export function replayer({ recipe, query, draft, criteria, runs, onPlan, signal 
   const force = h("input", { type: "checkbox", onchange: replan });
   const forcing = h("label", { class: "row", hidden: true }, force, "Force: send it anyway");
   const unit = h("span", { class: "muted" });
-  const estimate = h("span", { class: "grow muted", role: "status" }, "Estimating…");
+  const estimate = h("span", { class: "workbench-estimate muted", role: "status" }, "Estimating…");
   const refusals = h("div", { class: "stack", hidden: true });
   // The second click of a double click must neither stop the run nor pay for another.
   const go = h("button", { class: "primary workbench-go", type: "button", onclick: (event) => event.detail > 1 || replay() }, "Replay");
@@ -111,9 +111,9 @@ export function replayer({ recipe, query, draft, criteria, runs, onPlan, signal 
   shortcut("mod+Enter", "Replay", replay, signal);
   const element = panel(null, [
     criteria,
-    h("div", { class: "row" }, scopes, h("label", { class: "row grow" }, n, unit)),
+    h("div", { class: "row" }, scopes, h("label", { class: "row workbench-count" }, n, unit)),
     // The notice of running work moves the page down by a row, so Stop must not stand above Replay.
-    h("div", { class: "row" }, estimate, stop, h("label", { class: "row muted" }, "Cap $", cap), go),
+    h("div", { class: "row" }, estimate, stop, h("label", { class: "row muted end" }, "Cap $", cap), go),
     refusals,
     forcing,
   ]);
