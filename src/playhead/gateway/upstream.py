@@ -73,7 +73,7 @@ class HostPool:
         self.idle: dict[_HostConnection, float] = {}
         """The connections that are free, each with the time since when, oldest first."""
         self._url, self._proxy = urlsplit(base_url), proxy
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._sweep: asyncio.TimerHandle | None = None
         self._lookup: asyncio.Task[Any] | None = None
         self._looked_up_at = 0.0
@@ -99,7 +99,7 @@ class HostPool:
     def release(self, connection: "_HostConnection") -> None:
         """Keep a connection for another request."""
         self.idle[connection] = time.monotonic()
-        self._sweep = self._sweep or self._loop.call_later(_KEEP_IDLE_S, self._close_stale)
+        self._sweep = self._sweep or self.loop.call_later(_KEEP_IDLE_S, self._close_stale)
 
     async def close(self) -> None:
         if self._sweep:
@@ -130,7 +130,7 @@ class HostPool:
         for connection, since in list(self.idle.items()):
             if time.monotonic() - since >= _KEEP_IDLE_S:
                 connection.transport.abort()
-        self._sweep = self._loop.call_later(_KEEP_IDLE_S, self._close_stale) if self.idle else None
+        self._sweep = self.loop.call_later(_KEEP_IDLE_S, self._close_stale) if self.idle else None
 
     async def _connect(self) -> "_HostConnection":
         at_proxy = self._proxy is not None
@@ -140,7 +140,7 @@ class HostPool:
                 if self._proxy and self._url.scheme == "https":
                     await self._open_tunnel(connection, self._proxy)
                     at_proxy = False
-                    secured = await self._loop.start_tls(
+                    secured = await self.loop.start_tls(
                         connection.transport, connection, _tls_context(), server_hostname=self._url.hostname
                     )
                     connection.transport = cast(asyncio.Transport, secured)
@@ -163,8 +163,8 @@ class HostPool:
     async def _connect_to(self, url: SplitResult) -> "_HostConnection":
         # A burst of new connections shares one look-up of the host's name.
         if self._lookup is None or time.monotonic() - self._looked_up_at > _KEEP_ADDRESSES_S:
-            lookup = self._loop.getaddrinfo(_encode_host(url), _port_of(url), type=socket.SOCK_STREAM)
-            self._lookup, self._looked_up_at = self._loop.create_task(lookup), time.monotonic()
+            lookup = self.loop.getaddrinfo(_encode_host(url), _port_of(url), type=socket.SOCK_STREAM)
+            self._lookup, self._looked_up_at = self.loop.create_task(lookup), time.monotonic()
         try:
             addresses = await asyncio.shield(self._lookup)
             connected = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=0.25)
@@ -172,7 +172,7 @@ class HostPool:
             self._lookup = None
             raise
         tls: dict[str, Any] = {"ssl": _tls_context(), "server_hostname": url.hostname} if url.scheme == "https" else {}
-        return (await self._loop.create_connection(lambda: _HostConnection(self), sock=connected, **tls))[1]
+        return (await self.loop.create_connection(lambda: _HostConnection(self), sock=connected, **tls))[1]
 
     async def _open_tunnel(self, connection: "_HostConnection", proxy: SplitResult) -> None:
         address, response = _format_address(self._url), UpstreamResponse(self, connection, "CONNECT")
@@ -217,7 +217,7 @@ class UpstreamResponse:
         self.arrived = False
         """Whether all of the body is here, so that one `read` gives it."""
         self._pool, self._connection, self._method = pool, connection, method
-        self._loop = asyncio.get_running_loop()
+        self._loop = pool.loop
         self._fields: list[tuple[str, str]] = []
         self._unread: list[bytes] = []
         self._unread_bytes = self._head_bytes = 0

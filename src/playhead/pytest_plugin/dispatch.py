@@ -3,7 +3,7 @@
 import contextlib
 import secrets
 import tempfile
-from threading import Event
+from threading import Event, Lock
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from playhead.fixtures.playback.index import Miss
 from playhead.fixtures.playback.player import Player
 from playhead.server.app import Application, new_via
-from playhead.server.caller import HttpCaller
+from playhead.server.caller import BufferedCaller, HttpCaller
 from playhead.settings import Settings
 from playhead.settings.environment import upstream_variables, with_upstreams_from_environment
 from playhead.settings.schema import StoreSettings
@@ -37,6 +37,7 @@ class Dispatcher:
         self._via, self._session = new_via(), f"pytest-{secrets.token_hex(4)}"
         self._applications: dict[tuple[object, ...], Application] = {}
         self._open = contextlib.AsyncExitStack()
+        self._making = Lock()
         self._in_flight = 0
 
     async def close(self) -> None:
@@ -48,10 +49,7 @@ class Dispatcher:
         if player is None and state.offline:
             player = Player(advice=_NO_TEST)
             player.index.misses = state.stray_misses
-        key = (player is None, *upstream_variables().items())
-        if key not in self._applications:
-            self._applications[key] = self._new_application(player)
-        application = self._applications[key]
+        application = self._ensure_application(player)
         application.player = player
         self._in_flight += 1
         state.idle.clear()
@@ -61,6 +59,16 @@ class Dispatcher:
             self._in_flight -= 1
             if not self._in_flight:
                 state.idle.set()
+
+    def play_now(self, caller: BufferedCaller, player: Player) -> bool:
+        return self._ensure_application(player).play_now(caller, player)
+
+    def _ensure_application(self, player: Player | None) -> Application:
+        key = (player is None, *upstream_variables().items())
+        with self._making:
+            if key not in self._applications:
+                self._applications[key] = self._new_application(player)
+        return self._applications[key]
 
     def _new_application(self, player: Player | None) -> Application:
         adjust = with_upstreams_from_environment

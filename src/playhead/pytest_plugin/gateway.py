@@ -16,6 +16,8 @@ from playhead.settings.providers import BUILT_IN
 if TYPE_CHECKING:
     from playhead.fixtures.playback.index import Miss
     from playhead.fixtures.playback.player import Player
+    from playhead.pytest_plugin.dispatch import Dispatcher
+    from playhead.server.caller import BufferedCaller
 
 # For a call that a test began and did not wait for.
 _TIMEOUT_S = 10
@@ -37,7 +39,8 @@ class GatewayPort:
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.idle = threading.Event()
         self.idle.set()
-        self._starting, self._started = threading.Lock(), False
+        self._starting = threading.Lock()
+        self._dispatcher: Dispatcher | None = None
         self._server = contextlib.ExitStack()
         self._stop_reader, self._stop_writer = socket.socketpair()
         self._watcher = threading.Thread(target=self._start_for_first_caller, name="playhead-port", daemon=True)
@@ -45,12 +48,18 @@ class GatewayPort:
 
     def start(self) -> None:
         with self._starting:
-            if not self._started:
+            if not self._dispatcher:
                 from playhead.pytest_plugin.dispatch import Dispatcher
                 from playhead.server.listen import serve_in_thread
 
-                self._server.enter_context(serve_in_thread(Dispatcher(self), self._listener))
-                self._started = True
+                dispatcher = Dispatcher(self)
+                self._server.enter_context(serve_in_thread(dispatcher, self._listener))
+                self._dispatcher = dispatcher
+
+    def play_now(self, caller: "BufferedCaller") -> bool:
+        """Answer a call of this process from the test's fixtures, if that takes no waiting. Return whether it did."""
+        player = self.player
+        return bool(player and player.is_instant and self._dispatcher and self._dispatcher.play_now(caller, player))
 
     def wait_until_idle(self) -> None:
         self.idle.wait(_TIMEOUT_S)

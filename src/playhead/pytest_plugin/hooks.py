@@ -195,7 +195,7 @@ class SessionHooks:
         with contextlib.suppress(PlayheadError):
             self._guard.follow(with_upstreams_from_environment(self._settings))
         self._redirections.enter_context(variables_set(self._guard.variables(), keep_changes=True))
-        self._redirections.enter_context(self._guard.in_this_process())
+        self._redirections.enter_context(self._guard.in_this_process(self._port.play_now))
 
     def _point_at_gateway(self) -> contextlib.AbstractContextManager[None]:
         """Point the SDKs at the gateway. A variable that the suite changes meanwhile keeps the suite's value."""

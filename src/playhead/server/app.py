@@ -1,5 +1,6 @@
 """The application, which sends each request to the gateway, or to the pages and the JSON API."""
 
+import contextlib
 import os
 import secrets
 from contextvars import ContextVar
@@ -14,8 +15,15 @@ from playhead.gateway.core import Gateway
 from playhead.gateway.headers import labels_of
 from playhead.gateway.recorder import Counts
 from playhead.server.auth import SESSION_PATH, Access, remove_token
-from playhead.server.caller import HttpCaller
-from playhead.server.routing import RequestRoute, check_request, choose_error_api, find_destination, leads_to_provider
+from playhead.server.caller import BufferedCaller, HttpCaller
+from playhead.server.routing import (
+    RequestRoute,
+    check_request,
+    choose_error_api,
+    find_destination,
+    is_model_call,
+    leads_to_provider,
+)
 from playhead.server.web_proxy import InProcessSite, ProxiedSite
 from playhead.settings import Settings
 from playhead.settings.google_sign_in import TOKEN_PATH, TOKEN_REPLY
@@ -81,8 +89,18 @@ class Application:
             self._gateway.watcher.reread()
 
     async def handle(self, caller: HttpCaller) -> None:
-        player = self.player
-        settings = self._gateway.refresh() if self._gateway else self._settings
+        await self._handle(caller, self.player, self._gateway.refresh() if self._gateway else self._settings)
+
+    def play_now(self, caller: BufferedCaller, player: "Player") -> bool:
+        """Answer a model call on any thread, with no event loop, if nothing in it waits. Return whether it did."""
+        if not (player.is_instant and is_model_call(caller.method, caller.target)):
+            return False
+        with contextlib.suppress(StopIteration):
+            self._handle(caller, player, self.settings).send(None)
+            raise RuntimeError("Playback waited for something.")
+        return True
+
+    async def _handle(self, caller: HttpCaller, player: "Player | None", settings: Settings) -> None:
         is_for_provider, token, access = leads_to_provider(caller.target), remove_token(caller), self._access
         # Beyond loopback every request needs a token, which no page elsewhere has, so any name may lead here.
         hosts = settings.server.allowed_hosts or (None if access.audience == "network" else ())

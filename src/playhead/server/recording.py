@@ -17,6 +17,7 @@ from playhead.progress import Progress
 from playhead.record import Record
 from playhead.server.app import Application
 from playhead.server.auth import Access
+from playhead.server.caller import BufferedCaller
 from playhead.server.error_replies import ErrorCounter
 from playhead.server.guard import Guard
 from playhead.server.listen import serve_in_thread
@@ -142,6 +143,9 @@ class Recording:
         own = Filter((Term("time", ">=", self._began),))
         return finish_scores(settings, own, patience_s=timeout_s, adjust=self._adjust, progress=progress).pending
 
+    def _play_now(self, caller: BufferedCaller) -> bool:
+        return self._player is not None and self._application.play_now(caller, self._player)
+
 
 def finish_scoring(running: Recording, progress: Progress | None = None) -> int:
     """Wait for scores at the end of a program. A failure to score is logged, so that it does not fail the program."""
@@ -177,7 +181,7 @@ def recording(
     with (
         running_gateway(adjust(settings) if adjust else settings, session, adjust, player) as running,
         variables_set(running.environment if environment else guarding_tools(running.url) if player else {}),
-        running._guard.in_this_process() if environment else contextlib.nullcontext(),
+        running._guard.in_this_process(running._play_now) if environment else contextlib.nullcontext(),
     ):
         yield running
     if running.direct and not player:

@@ -61,6 +61,10 @@ def leads_to_provider(target: str) -> bool:
     return target.startswith(_GATEWAY_PATHS) and target.partition("?")[0] != TRACES_PATH
 
 
+def is_model_call(method: str, target: str) -> bool:
+    return method == "POST" and leads_to_provider(target) and _api_for(target.partition("?")[0]) is not None
+
+
 def reports_calls(method: str, target: str) -> bool:
     """Whether a request reports calls made without the gateway or feedback, or comes from a marked tool."""
     return method == "POST" and target.partition("?")[0] in _REPORTING_PATHS

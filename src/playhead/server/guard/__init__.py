@@ -1,18 +1,23 @@
 """Catch the model calls that no base-URL variable leads to the gateway."""
 
 import contextlib
+import functools
 import io
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO, Literal, Self, cast
+from typing import TYPE_CHECKING, BinaryIO, Literal, Self, cast
 
 import msgspec
 
+from playhead.exchange import header_text
 from playhead.server.guard import hooks
 from playhead.server.guard.rules import make_rules
 from playhead.settings import Settings
+
+if TYPE_CHECKING:
+    from playhead.server.caller import BufferedCaller
 
 _FOLDER = Path(__file__).parent
 
@@ -85,8 +90,11 @@ class Guard:
         }
 
     @contextlib.contextmanager
-    def in_this_process(self) -> Iterator[None]:
+    def in_this_process(self, play: "Callable[[BufferedCaller], bool] | None" = None) -> Iterator[None]:
+        """Apply the rules here too. `play` is offered requests for the gateway, and returns whether it answered."""
         stack, rules = hooks.install(), msgspec.structs.asdict(self._rules)
+        if play:
+            rules[hooks.PLAY] = functools.partial(_offer, play, os.getpid())
         stack.append(rules)
         try:
             yield
@@ -105,3 +113,20 @@ class Guard:
             event, _, url = line.decode(errors="replace").strip().partition(" ")
             self._found.append(Bypass(cast(Event, event), url))
         return self._found
+
+
+def _offer(
+    play: "Callable[[BufferedCaller], bool]",
+    process: int,
+    method: bytes,
+    target: bytes,
+    fields: list[tuple[bytes, bytes]],
+    body: bytes,
+) -> "BufferedCaller | None":
+    from playhead.server.caller import BufferedCaller
+
+    if os.getpid() != process:  # A forked child has only a copy of the fixtures, whose misses nobody would see.
+        return None
+    headers = tuple([(name.decode("latin-1").lower(), header_text(value)) for name, value in fields])
+    caller = BufferedCaller(method.decode(), target.decode("latin-1"), headers, body)
+    return caller if play(caller) else None

@@ -15,7 +15,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import AsyncIterator, Callable, Iterator
     from typing import Any
 
 RULES_VARIABLE = "PLAYHEAD_GUARD"
@@ -23,6 +23,8 @@ RECORDED_BY_CLIENT = "playhead_recorded"
 """The extension that marks a request of `playhead.http_client()`."""
 REDIRECTED = "playhead_redirected"
 """The extension that marks a response which came from the gateway in its host's place."""
+PLAY = "play"
+"""In the gateway's own process, the rules may hold a function under this name that answers calls from fixtures."""
 
 # A program may have this file twice, from `sitecustomize` and from Playhead, and both must share one state.
 _STATE = "_playhead_guards"
@@ -119,10 +121,37 @@ def _patch_httpcore(core: Any) -> None:
         extensions = {"timeout": request.extensions.get("timeout", {})}
         return core.Request(request.method, target, headers=headers, content=request.stream, extensions=extensions)
 
+    class Body:
+        def __init__(self, reply: Any) -> None:
+            self._reply = reply
+
+        def __iter__(self) -> Iterator[bytes]:
+            yield from self._reply.parts
+            if not self._reply.has_ended:
+                raise core.RemoteProtocolError("The reply broke off here when it was recorded.")
+
+        async def __aiter__(self) -> AsyncIterator[bytes]:
+            for part in self:
+                yield part
+
+    def play(request: Any) -> Any:
+        """The response to a call that playback can answer with no socket, which would take most of the time."""
+        rules, url, body = _current_rules(), request.url, getattr(request.stream, "_stream", None)
+        if not (rules and PLAY in rules and isinstance(body, bytes)):
+            return None
+        if b"%b://%b:%d" % (url.scheme, url.host, url.port or 0) != rules["gateway"].encode():
+            return None
+        if (reply := rules[PLAY](request.method, url.target, request.headers, body)) is None:
+            return None
+        headers = [(name.encode(), value.encode("latin-1", "replace")) for name, value in reply.reply_headers]
+        return core.Response(reply.status, headers=headers, content=Body(reply))
+
     send, send_async = core.ConnectionPool.handle_request, core.AsyncConnectionPool.handle_async_request
 
     # These keep the originals' signatures, which respx reads.
     def handle_request(self: Any, request: Any) -> Any:
+        if played := play(request):
+            return played
         if (redirected := rewrite(request)) is None:
             return send(self, request)
         # The caller's pool may lead to a proxy.
@@ -131,6 +160,8 @@ def _patch_httpcore(core: Any) -> None:
         return response
 
     async def handle_async_request(self: Any, request: Any) -> Any:
+        if played := play(request):
+            return played
         if (redirected := rewrite(request)) is None:
             return await send_async(self, request)
         response = await send_async(core.AsyncConnectionPool(max_keepalive_connections=0), redirected)

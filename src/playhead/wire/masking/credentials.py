@@ -127,9 +127,14 @@ def find_url_credentials(text: str) -> Iterator[tuple[str, int, int]]:
 def caller_key(headers: Headers, path: str) -> str | None:
     """The name of the header that holds a real key, or `key` if the query does."""
     for name, value in headers:
-        if name in KEY_HEADERS and not is_placeholder(value):
+        if name in KEY_HEADERS and _is_real_key(value):
             return name
     return "key" if any(name == "key" for name, _, _ in find_url_credentials(path)) else None
+
+
+@lru_cache(maxsize=256)
+def _is_real_key(value: str) -> bool:
+    return not is_placeholder(value)
 
 
 def keys_in(headers: Headers, path: str) -> tuple[str, ...]:
