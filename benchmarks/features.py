@@ -30,30 +30,60 @@ from workloads import CURT, HURRY, WORKLOADS, chat, response, write_har
 
 CASES = {
     "command": """
-        --version; ls; ls order; ls --threads; show; show --full; show --json; show thread:{last}; stats;
-        stats order --by day; diff {first} {last}; tag {last} seen; feedback {last} up; triage --check contains:Hello;
-        export --to {new}.jsonl; export --to {new}.har; promote {last} --to {new}; share {last}; audit --to {new}.html;
-        prompts ls; findings ls; case ls; prices ls; budgets; tokens ls; verify; reindex; prune;
-        forget user:nobody --yes; score --check contains:Hello; replay; explain --says Hello --max-calls 20;
+        --version; run -- true; ls; ls order; ls --threads; show; show --full; show --json; show thread:{last}; stats;
+        stats order --by day; diff {first} {last}; diff thread:{first} thread:{last}; tag {last} seen;
+        feedback {last} up; triage --check contains:Hello; export --to new.jsonl; export --to new.har;
+        promote {last} --to new; promote thread:{last} --to new; share {last}; audit --to new.html; prompts ls;
+        prompts render support --var question=Why; case open late {last} --check contains:Hello;
+        case open late {last} --check contains:policy && case verify late; case ls; prices ls; prices show gpt-4o;
+        budgets; alerts check; alerts ls; tokens create new --role read; tokens ls; verify; reindex; prune;
+        forget user:nobody --yes; forget id:{last} --yes; score --check contains:Hello; replay;
+        replay thread:{last} --from {last}; explain --says Hello --max-calls 20;
+        explain thread:{last} --check contains:policy --max-calls 20;
+        explain --says Hello --max-calls 20 && findings show; findings ls;
         impact --set temperature=0 --check contains:Hello --sample 10 --max-calls 60;
         triage --check contains:Hello --explain --max-calls 300; test fixtures""",
-    "empty store": "import {har}; import {export}",
+    "empty store": "init --config new.toml; demo --no-serve; import {har}; import {export}",
     "first call": "replay; explain --check contains:policy",
     "python": """
-        list(store.find(limit=100)); store.get('last').to_dict(); store.count('order'); store.stats();
+        list(store.find(limit=100)); store.get('last').to_dict(); store.count('order'); store.stats(); store.series();
         playhead.thread(); playhead.diff('{first}', '{last}'); playhead.triage(checks=['contains:Hello']);
-        playhead.replay('{last}')""",
+        store.tag('{last}', add=['seen']); playhead.feedback('{last}', 'up'); playhead.export(to=new + '.jsonl');
+        playhead.import_records('{har}'); playhead.promote('{last}', to=new); playhead.share('{last}');
+        playhead.audit('{last}'); playhead.render('support', variables=dict(question='Why')); playhead.verify();
+        store.reindex(); playhead.prune(); playhead.forget('user:nobody'); playhead.score(check=['contains:Hello']);
+        playhead.replay('{last}'); playhead.fork('thread:{last}', start='{last}');
+        playhead.explain('{last}', says='Hello', max_calls=20);
+        playhead.impact(set=dict(temperature=0), check=['contains:Hello'], sample=10, max_calls=60, fresh=True);
+        playhead.explain_groups(playhead.triage(checks=['contains:Hello']), max_calls=300);
+        playhead.run_suite('fixtures')""",
     "api": """
-        rows; rows?filter=order; overview; overview?filter=order; stats; incidents; records/{last};
-        records/{last}/view; records/{last}/related; records/{last}/workbench; records/{last}/difference/{first};
-        thread?ref=thread:{last}; triage?check=contains:Hello; findings""",
-    "page": "/; /records; /records/{last}; /records/{last}/workbench; /threads/{last}; /triage; /experiments",
+        rows; rows?filter=order; records; count?filter=order; filter/values?field=model; overview;
+        overview?filter=order; stats; incidents; records/{last}; records/{last}/view; records/{last}/related;
+        records/{last}/bodies; records/{last}/curl; records/{last}/workbench; records/{last}/difference/{first};
+        thread?ref=thread:{last}; thread/diff?old=thread:{first}&new=thread:{last};
+        thread/export.zip?ref=thread:{last}; triage?check=contains:Hello; findings; openapi.json;
+        POST records/{last}/tags add=["seen"]; POST feedback id={last} value=up; POST records/{last}/promote;
+        POST records/{last}/share; POST records/{last}/case name=late checks=["contains:Hello"];
+        POST score checks=["contains:Hello"]; POST records/{last}/replay; POST records/{last}/workbench/plan;
+        POST records/{last}/workbench/replay max_calls=5; POST thread/fork ref=thread:{last} step={last} max_calls=5;
+        POST explain record={last} says=Hello max_calls=20;
+        POST impact params={{"temperature":0}} checks=["contains:Hello"] sample=10 max_calls=60;
+        POST triage/explain checks=["contains:Hello"] max_calls=300; POST diagnose window=1d wait=true max_calls=20""",
+    "page": """
+        /; /records; /records/{last}; /records/{last}/workbench; /threads/{last};
+        /diff?old=thread:{first}&new=thread:{last}; /triage?check=contains:Hello; /experiments;
+        POST explain record={last} says=Hello max_calls=20 && /experiments/last; /reference""",
     "mcp": """
-        find; show id={last}; show id=thread:{last}; stats; diff id={first} other={last}; triage; replay id={last}""",
-    "pytest": "-k unmarked; -k played",
+        find; show id={last}; show id=thread:{last}; stats; diff id={first} other={last}; triage check=contains:Hello;
+        promote id={last}; replay id={last}; explain id={last} says=Hello max_calls=20;
+        impact set={{"temperature":0}} check=contains:Hello sample=10 max_calls=60 fresh=true""",
+    "pytest": "-k unmarked; -k played; -k played --playhead=record",
 }
-"""What to time through each interface. `{first}` and `{last}` are records, and `{new}` is a name that no file has."""
+"""What to time through each interface. `{first}` and `{last}` are records. What comes before `&&` is not timed."""
 
+SETTINGS = '[providers.openai]\nbase_url = "{}"\n\n[[alerts]]\nname = "all"\nwindow = "1d"\n'
+PROMPT = "system:\nBe brief.\nuser:\n{{ question }}\n"
 SERVER = """
 import playhead, sys
 with playhead.recording(environment=False) as gateway:
@@ -63,7 +93,7 @@ with playhead.recording(environment=False) as gateway:
 PYTHON = """
 import playhead, time
 with playhead.open_store() as store:
-    for _ in range(2):  # The first turn imports what it needs.
+    for new in ('one', 'two'):  # The first turn imports what it needs.
         wall, cpu = time.perf_counter(), time.process_time()
         {}
     print(time.perf_counter() - wall, time.process_time() - cpu)
@@ -120,7 +150,9 @@ class Project(contextlib.ExitStack):
         super().__init__()
         self.python, self.folder = python, folder
         folder.mkdir(exist_ok=True)
-        (folder / "playhead.toml").write_text(f'[providers.openai]\nbase_url = "{url}"\n', encoding="utf-8")
+        (folder / "playhead.toml").write_text(SETTINGS.format(url), encoding="utf-8")
+        (folder / "prompts").mkdir(exist_ok=True)
+        (folder / "prompts" / "support.md").write_text(PROMPT, encoding="utf-8")
         if not (folder / "test_calls.py").exists():
             self.read("import", str(har))
             self.read("export", "--to", "export.jsonl")
@@ -164,7 +196,9 @@ class Project(contextlib.ExitStack):
 
     def time_command(self, case: str, *ignored: str, until_call: bool = False) -> Took:
         with self.copy(*ignored) as folder:
-            return self.run("-m", "playhead", *shlex.split(case), cwd=folder, until_call=until_call)[0]
+            for command in case.split("&&"):
+                took, _ = self.run("-m", "playhead", *shlex.split(command), cwd=folder, until_call=until_call)
+        return took
 
     def time_empty_store(self, case: str) -> Took:
         return self.time_command(case, ".playhead")
@@ -180,7 +214,8 @@ class Project(contextlib.ExitStack):
         return Took(*map(float, printed.split()[-2:]), took.peak_mb)
 
     def time_pytest(self, case: str) -> Took:
-        return self.run("-m", "pytest", "-p", "no:cacheprovider", "--playhead=playback", *case.split())[0]
+        with self.copy() as folder:
+            return self.run("-m", "pytest", "--playhead=playback", *case.split(), cwd=folder)[0]
 
     def serve(self, *arguments: str) -> subprocess.Popen[bytes]:
         """Start a server that ends with its standard input."""
@@ -196,7 +231,13 @@ class Project(contextlib.ExitStack):
     def time_api(self, case: str) -> Took:
         url, token = self.server
         began = time.perf_counter()
-        fetch(f"{url}/api/{case}", token)
+        if case.startswith("POST"):
+            _, path, *arguments = case.split()
+            reply = fetch(f"{url}/api/{path}", token, parse_arguments(arguments))
+            if path in ("explain", "impact"):
+                wait_for_finding(f"{url}/api/findings", token, json.loads(reply)["id"])
+        else:
+            fetch(f"{url}/api/{case}", token)
         return Took(time.perf_counter() - began)
 
     def time_page(self, case: str) -> Took:
@@ -204,11 +245,14 @@ class Project(contextlib.ExitStack):
         from playwright.sync_api import sync_playwright
 
         url, token = self.server
+        *posts, path = map(str.strip, case.split("&&"))
+        for post in posts:
+            self.time_api(post)
         program = shutil.which("chromium") or shutil.which("google-chrome")
         with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
             page, refused = browser.new_page(), []
             page.on("response", lambda reply: reply.status >= 400 and refused.append(reply.url))
-            page.goto(f"{url}{case}?token={token}", wait_until="networkidle")
+            page.goto(f"{url}{path}{'&' if '?' in path else '?'}token={token}", wait_until="networkidle")
             if refused:
                 raise Failed(f"{refused[0]} was refused.")
             return Took(page.evaluate(LAST_LOAD))
@@ -234,19 +278,41 @@ class Project(contextlib.ExitStack):
     def time_mcp(self, case: str) -> Took:
         call, (name, *arguments) = self.mcp, case.split()
         began = time.perf_counter()
-        call(name=name, arguments=dict(each.split("=") for each in arguments))
+        call(name=name, arguments=parse_arguments(arguments))
         return Took(time.perf_counter() - began)
 
     def time(self, interface: str, case: str) -> Took | str:
         try:
-            return getattr(self, f"time_{interface.replace(' ', '_')}")(case.format(new="new", **self.names))
+            return getattr(self, f"time_{interface.replace(' ', '_')}")(case.format(**self.names))
         except (Failed, OSError) as error:
             return str(error)[:100]
 
 
-def fetch(url: str, token: str) -> None:
-    with build_opener(ProxyHandler({})).open(Request(url, headers={"x-playhead-token": token})) as reply:
-        reply.read()
+def parse_arguments(words: list[str]) -> dict[str, Any]:
+    """Read `NAME=VALUE`, where a value is JSON or else text."""
+    pairs = (word.split("=", 1) for word in words)
+    return {name: json.loads(text) if re.fullmatch(r"[\[{].*|true|\d{1,9}", text) else text for name, text in pairs}
+
+
+def fetch(url: str, token: str, posted: dict[str, Any] | None = None) -> bytes:
+    body = None if posted is None else json.dumps(posted).encode()
+    request = Request(url, body, {"x-playhead-token": token, "content-type": "application/json"})
+    with build_opener(ProxyHandler({})).open(request) as reply:
+        content = reply.read()
+    # Work that reports its progress gives its failure on the last line.
+    if (last := content.rstrip().rpartition(b"\n")[2]).startswith(b'{"error"'):
+        raise Failed(last.decode())
+    return content
+
+
+def wait_for_finding(url: str, token: str, id: str) -> None:
+    while True:
+        found = next(each for each in json.loads(fetch(url, token))["findings"] if each["id"] == id)
+        if found["status"] == "failed":
+            raise Failed(found["summary"])
+        if found["status"] != "running":
+            return
+        time.sleep(0.05)
 
 
 def summarize(runs: tuple[Took | str, ...]) -> Took | str:

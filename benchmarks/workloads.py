@@ -5,6 +5,7 @@ import json
 import random
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +96,7 @@ def images(chance: random.Random, count: int) -> Iterator[Call]:
 
 WORKLOADS: dict[str, tuple[Callable[[random.Random, int], Iterator[Call]], int]] = {
     "chats": (chats, 5000),
+    "short-rag": (partial(rag, size=11_000), 2000),
     "rag": (rag, 400),
     "rag-in-system": (rag_in_system, 400),
     "huge": (huge, 400),
@@ -108,7 +110,7 @@ WORKLOADS: dict[str, tuple[Callable[[random.Random, int], Iterator[Call]], int]]
 def write_har(path: Path, name: str, scale: float, url: str) -> None:
     """Write a workload as calls to the provider at `url`, a second apart."""
     make, count = WORKLOADS[name]
-    start, kind = datetime.now(UTC) - timedelta(days=1), "application/json"
+    start, kind = datetime.now(UTC) - timedelta(hours=12), "application/json"
     headers = [{"name": "content-type", "value": kind}]
     entries = [
         {
