@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -39,6 +40,9 @@ _TEXTS_PER_CALL = 32
 """The most that every common embeddings server takes."""
 
 _log = logging.getLogger(__name__)
+_loading = threading.Lock()
+_models: "dict[Path, TextEmbedding]" = {}
+"""The local model stays loaded, since loading it takes far longer than using it."""
 
 
 class Similarities(NamedTuple):
@@ -174,8 +178,12 @@ def _embed_locally(texts: list[str], *, may_download: bool) -> list[Vector]:
             raise PlayheadError("The local model is not downloaded yet. The next replay downloads it.")
         _log.warning("Downloading the similarity model %s (87 MB) to %s, once.", LOCAL_MODEL, folder)
     try:
-        model = _text_embedding()(LOCAL_MODEL, cache_dir=str(folder), local_files_only=not may_download)
-        return [vector.tolist() for vector in model.embed(texts)]
+        with _loading:
+            if folder not in _models:
+                _models[folder] = _text_embedding()(
+                    LOCAL_MODEL, cache_dir=str(folder), local_files_only=not may_download
+                )
+        return [vector.tolist() for vector in _models[folder].embed(texts)]
     except Exception as error:  # The hub's client, the tokenizer and ONNX Runtime share no narrower base.
         raise PlayheadError(f"The local model in {folder} could not be used: {error}") from error
 

@@ -20,7 +20,8 @@ _TOO_LONG = b"\1" * (MAX_WORD + 1)
 _BLOCK = 1 << 20
 _SEPARATOR = re.compile(r"[ \n.,]")
 
-_WORD = re.compile(r"[0-9A-Za-z\x80-\U0010ffff]+")
+_WORD = re.compile(r"[^\0-/:-@\[-`{-\x7f]+")
+"""ASCII's letters and digits, and all that is not ASCII. Listing those would take milliseconds to compile."""
 _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
 _OPTIONAL_MARKS = re.compile(
     "[\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u20d0-\u20ff"  # Accents

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from playhead.alerts.check import forget_in_alerts
 from playhead.db import chain, delete, pruned_lineage, rollups, spans, spending
 from playhead.db.database import Database
 from playhead.db.sql import groups
@@ -20,7 +19,6 @@ from playhead.maintenance.migrate import has_embedded_records
 from playhead.progress import Progress
 from playhead.store import feedback, file_sync, forget_filters, withheld
 from playhead.store.store import Store, store_or_default
-from playhead.telemetry.store_metrics import forget_scenarios
 from playhead.text import counted
 
 _OTHER_COPIES = (
@@ -140,6 +138,10 @@ def _forget(store: Store, filter: Filter | None, dry_run: bool, progress: Progre
 
 def _remove_labels(database: Database, scope: ErasureScope, names: set[str], releases_and_tags: set[str]) -> None:
     """Take the labels out of totals, metrics and alerts, which outlive their records."""
+    # `import` and `prune` load this module, and seldom need these.
+    from playhead.alerts.check import forget_in_alerts
+    from playhead.telemetry.store_metrics import forget_scenarios
+
     with database.writing() as connection:
         rollups.rename(connection, names, _PLACEHOLDER)
         spending.blank_labels(connection, names, releases_and_tags)
