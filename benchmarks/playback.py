@@ -1,4 +1,4 @@
-"""The same call through OpenAI's SDK under playback and under vcrpy, with many fixtures loaded. Needs vcrpy."""
+"""The CPU time of a call through OpenAI's SDK under playback and under vcrpy, with many fixtures. Needs vcrpy."""
 
 import argparse
 import json
@@ -20,6 +20,7 @@ from playhead.fixtures.files import write_fixture
 from playhead.fixtures.fixture import Fixture, FixtureReply, FixtureRequest
 
 POLICY = "You answer questions about orders. Quote the policy, which allows returns for thirty days. " * 10
+ROUNDS = 5
 NOWHERE = "http://127.0.0.1:9/v1"
 """vcrpy answers before any connection is made."""
 
@@ -61,23 +62,23 @@ def call_ms(base_url: str, numbers: Sequence[int]) -> float:
     times = []
     with openai.OpenAI(base_url=base_url, api_key="none", max_retries=0) as client:
         for number in numbers:
-            began = time.perf_counter()
+            began = time.process_time()
             reply = client.chat.completions.create(**question(number))
-            times.append(time.perf_counter() - began)
+            times.append(time.process_time() - began)
             assert reply.choices[0].message.content == f"Order {number} left."
     return median(times) * 1000
 
 
 def under_playback(folder: Path, numbers: Sequence[int]) -> tuple[float, float]:
-    began = time.perf_counter()
+    began = time.process_time()
     with playhead.recording(playback=folder) as running:
-        return time.perf_counter() - began, call_ms(f"{running.url}/v1", numbers)
+        return time.process_time() - began, call_ms(f"{running.url}/v1", numbers)
 
 
 def under_vcrpy(path: Path, numbers: Sequence[int]) -> tuple[float, float]:
-    began = time.perf_counter()
+    began = time.process_time()
     with vcr.use_cassette(path, record_mode="none", match_on=("method", "uri", "body"), allow_playback_repeats=True):
-        return time.perf_counter() - began, call_ms(NOWHERE, numbers)
+        return time.process_time() - began, call_ms(NOWHERE, numbers)
 
 
 def main() -> None:
@@ -90,11 +91,14 @@ def main() -> None:
         write_fixtures(folder, count)
         write_cassette(large, range(count))
         write_cassette(single, [0])
+        # These two are close, so they take turns.
+        rounds = [(under_playback(folder, spread), under_vcrpy(single, [0] * len(spread))) for _ in range(ROUNDS)]
+        played, alone = (tuple(map(median, zip(*side, strict=True))) for side in zip(*rounds, strict=True))
         rows = {
-            f"Playhead, {count:,} fixtures": under_playback(folder, spread),
+            f"Playhead, {count:,} fixtures": played,
             # Each of these calls searches the whole cassette, so there are few.
             f"vcrpy, a cassette of {count:,}": under_vcrpy(large, spread[20::40]),
-            "vcrpy, a cassette of 1": under_vcrpy(single, [0] * len(spread)),
+            "vcrpy, a cassette of 1": alone,
         }
     ours = next(iter(rows.values()))[1]
     print(f"openai {version('openai')}, vcrpy {version('vcrpy')}, {os.cpu_count()} cores\n")
