@@ -224,7 +224,7 @@ def test_the_list_and_the_page_say_which_edit_a_run_tried(project, gateway, page
     page.goto(f"{gateway.url}/experiments")
     page.get_by_text("It removed “polite”, and added “<b>kind”").click()
     tried = page.locator(".panel", has_text="What was tried")
-    expect(tried.locator("del, ins, dd")).to_have_text(["Be polite.", "Be <b>kind.", '"END"'])
+    expect(tried.locator("del, ins, dd")).to_have_text(["- Be polite.", "+ Be <b>kind.", '"END"'])
 
 
 def test_a_request_is_kept_for_resuming_unless_it_holds_a_credential_and_goes_with_its_finding(project, gateway):

@@ -95,6 +95,14 @@ def complaint_to_fix(page, url):
     press(page, "Show in the request", "link")
     page.locator(".record mark").first.wait_for()
     yield "a marked record"
+    press(page, "Open the workbench without it", "link")
+    press(page, re.compile("^Replay$"))
+    page.get_by_text("1 of 1 passed, against 0 as recorded").wait_for()
+    yield "a replay without the trigger"
+    press(page, "Measure impact")
+    press(page, "Start")
+    page.get_by_role("link", name="Download HTML").wait_for()
+    yield "the impact of that"
     page.goto(f"{url}/records?filter=scenario:refunds score<0.5 outcome:ok since:2h")
     page.locator("tbody a").first.press("Enter")
     page.locator(".message.answer").wait_for()

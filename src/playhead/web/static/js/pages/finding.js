@@ -56,7 +56,7 @@ function headerView(title, { finding, explain, request }) {
 /** A finding holds no typed text, but the server keeps that of a run that a page started. */
 function triedView(request) {
   if (!request) return null;
-  const edits = request.edits.map(([old, text]) => h("div", { class: "finding-lines mono" }, h("del", { class: "prose" }, old), text && h("ins", { class: "prose" }, text)));
+  const edits = request.edits.map(([old, text]) => h("div", { class: "finding-lines mono" }, h("del", { class: "prose" }, `- ${old}`), text && h("ins", { class: "prose" }, `+ ${text}`)));
   const params = Object.entries(request.params).map(([name, value]) => [name, h("code", JSON.stringify(value))]);
   const content = [request.prompt_text && folded(request.prompt_text, { code: true }), ...edits, params.length > 0 && facts(params)].filter(Boolean);
   return content.length > 0 && panel("What was tried", content);
