@@ -19,6 +19,7 @@ from playhead.errors import StoreError
 try:
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
+    from psycopg.types.string import BytesBinaryDumper
 except ImportError:
     raise StoreError("[store] database needs a PostgreSQL driver. Run `pip install 'playhead[postgres]'`.") from None
 
@@ -105,6 +106,7 @@ class Postgres(Backend):
     def _connect(self) -> psycopg.Connection[Any]:
         connection = psycopg.connect(autocommit=True, **self._options)
         connection.execute(f"{_SESSION}; {_PLAN_EACH_READ}")
+        connection.adapters.register_dumper(bytes, BytesBinaryDumper)  # Or COPY would choose one written in Python.
         connection.server_cursor_factory = _HeldCursor
         return connection
 
