@@ -172,7 +172,9 @@ def load(connection: Connection, seq: int, *, with_request: bool = True) -> Exch
     return assemble(row, partial(read_response, connection), request_at)
 
 
-def assemble(row: Row[Any], piece_at: Callable[[int], bytes], request_at: Callable[[int], bytes] | None) -> Exchange:
+def assemble(
+    row: Row[*tuple[Any, ...]], piece_at: Callable[[int], bytes], request_at: Callable[[int], bytes] | None
+) -> Exchange:
     """Build a row's exchange. `piece_at` reads its response, and `request_at`, if given, its requests."""
 
     def check(body: bytes, digest: bytes) -> bytes:

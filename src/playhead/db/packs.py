@@ -57,7 +57,7 @@ def read(connection: Connection, query: Select[Any], values: dict[str, int] | No
                 raise
 
 
-def _fetch(connection: Connection, rows: Sequence[Row[Any]]) -> dict[int, bytes]:
+def _fetch(connection: Connection, rows: Sequence[Row[*tuple[Any, ...]]]) -> dict[int, bytes]:
     found, packed = {}, defaultdict(list)
     for row in rows:
         id, data, pack, _, _ = row
