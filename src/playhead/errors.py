@@ -172,6 +172,9 @@ def parse_decode_error(error: Exception) -> DecodeFault:
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest of `known`, or lists them all when none is near."""
     choices = sorted(known)
-    if nearest := difflib.get_close_matches(word.lower()[:100], choices, n=1, cutoff=0.5):
-        return f"Did you mean {nearest[0]!r}?"
+    typed = word.lower()[:100]
+    begun = [choice for choice in choices if choice.startswith(typed)]
+    for among in (begun, choices):
+        if nearest := difflib.get_close_matches(typed, among, n=1, cutoff=0.5):
+            return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."

@@ -64,7 +64,7 @@ def _set_entry(text: str, name: str, value: Any) -> str:
     front = lines[1 : next(at for at, line in enumerate(lines) if at and line.text == "---")]
     source = "\n".join(line.text for line in front)
     root, opening = yaml.compose(source, _FrontMatterLoader), lines[0].number
-    if root and root.flow_style:
+    if isinstance(root, yaml.CollectionNode) and root.flow_style:
         raise PromptError("The front matter is written in braces. Put each `key: value` on a line of its own.")
     indent = typed[opening - 1].partition(typed[opening - 1].strip())[0]
     known, is_written = read_front_matter(source), False

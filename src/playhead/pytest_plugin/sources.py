@@ -31,11 +31,12 @@ def find_recorded_providers(config: pytest.Config) -> set[str]:
     from playhead.wire import APIS
 
     roots = {os.path.dirname(root) if root.endswith(".py") else root for root in _find_roots(config)}  # noqa: PTH120
+    families: dict[str, str] = {name: api.family for name, api in APIS.items()}
     providers = set()
     for path in _list_entries(config, sorted(roots), ".json"):
         with contextlib.suppress(OSError), Path(path).open("rb") as file:
-            if (found := _ADDRESS.search(file.read(_FIXTURE_HEAD_BYTES))) and (api := APIS.get(found[1].decode())):
-                providers |= {found[2].decode(), api.family}
+            if (found := _ADDRESS.search(file.read(_FIXTURE_HEAD_BYTES))) and found[1].decode() in families:
+                providers |= {found[2].decode(), families[found[1].decode()]}
     return providers
 
 

@@ -9,7 +9,7 @@ model itself has got worse. Which passages are needed is unknown too, and is sam
 from collections.abc import Collection, Hashable, Sequence
 from itertools import permutations
 from math import comb
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]
 Flags = NDArray[np.bool_]
+_Float = TypeVar("_Float", np.float32, np.float64)
 Arm = frozenset[int]
 """The parts that are on in a trial: the changes that are applied, and the passages that are as in the request."""
 
@@ -160,7 +161,7 @@ class CandidateSets:
             table[np.arange(len(table)).repeat(self.sizes[rows]), columns] = 1
             self._tables.append((rows, held, table))
 
-    def sum_by_set(self, amounts: Floats | NDArray[np.float32]) -> Floats:
+    def sum_by_set(self, amounts: NDArray[_Float]) -> NDArray[_Float]:
         """For each set, the total of its parts' amounts."""
         totals = np.zeros((*amounts.shape[:-1], len(self.sizes)), dtype=amounts.dtype)
         for rows, held, table in self._tables:
@@ -217,7 +218,7 @@ class Units:
     def share_out(self, amounts: Floats | Flags) -> Floats:
         """For each part, its own amount plus those of the sets that hold it."""
         of_sets = self.sets.sum_by_part(amounts[..., self.size :].astype(np.float32))
-        shared: Floats = amounts[..., : self.size] + of_sets
+        shared: Floats = np.add(amounts[..., : self.size], of_sets)
         return shared
 
 
