@@ -70,7 +70,7 @@ Read = tuple[str, Callable[[], object], bool]
 """A name, what to time, and whether it is held to the limit."""
 
 
-def fill(config: Path, count: int, copies: int, database: str | None) -> None:
+def fill(config: Path, count: int, copies: int = 1, database: str | None = None) -> None:
     if config.exists():
         return
     config.parent.mkdir(parents=True)
@@ -84,7 +84,9 @@ def fill(config: Path, count: int, copies: int, database: str | None) -> None:
         if copies > 1:
             multiply(store, copies)
         steps = as_runs(next(batches(store.settings, 1000, 60))[200:400], 10, uses_tools=True)
-        store.indexer.store([replace(step, labels=Labels(scenario="agent"), source=None) for step in steps])
+        # As the newest calls, they would be the whole first page of every list.
+        agent, back_us = partial(replace, labels=Labels(scenario="agent"), source=None), MONTH_S * 900_000
+        store.indexer.store([agent(step, started_us=step.started_us - back_us) for step in steps])
         store.database.shrink()
 
 

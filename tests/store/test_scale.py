@@ -56,7 +56,7 @@ def test_a_first_page_is_right_and_takes_no_more_steps_in_a_larger_store(benchma
 
     bounded = [filter.strip() for filters in scale.FILTERS.values() for filter in filters.split(",")]
     with playhead.open_store(configs[2000]) as small, playhead.open_store(configs[10_000]) as large:
-        slack = steps(large.count, "latency>1h") * 0.6  # Counting reads every record.
+        slack = steps(large.count, "not:latency<1h") * 0.6  # Counting reads every record.
         assert slack > 20
         taken = {filter: [steps(first_page, store, filter) for store in (small, large)] for filter in bounded}
         assert {filter: pair for filter, pair in taken.items() if pair[1] - pair[0] > slack} == {}, slack

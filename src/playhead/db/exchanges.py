@@ -257,6 +257,8 @@ def _load_next(connection: Connection, row: Row[Any], reader: CachingReader) -> 
 def identify(connection: Connection, name: str) -> tuple[int, str]:
     """The sequence number and id of the one exchange whose id starts with `name`, or that its provider named so."""
     prefix = name.lower()
+    if seq := look_up(connection, exchanges.c.id, exchanges.c.seq, [make_storable(prefix)]).get(prefix):
+        return seq, prefix  # Most are whole ids, and this is far quicker than building the queries below.
 
     def find(table: Table, *more: str) -> Sequence[Row[Any]]:
         query = select(*table.c["seq", "id", *more]).where(starts_with(table.c.id, make_storable(prefix)))

@@ -30,6 +30,8 @@ _SHORTEST_OUTPUT = 12
 
 def describe_triggers(passages: Sequence[Passage], subject: ParsedCall, store: Store) -> tuple[Trigger, ...]:
     """A trigger for each passage. A text that is repeated makes only one."""
+    if not passages:  # Most rounds have none, and a long history is slow to rebuild.
+        return ()
     subject = whole_call(store, subject)
     places = defaultdict[object, list[Passage]](list)
     for passage in passages:
