@@ -178,7 +178,7 @@ class Project(contextlib.ExitStack):
             _, status, usage = os.wait4(process.pid, 0)
             ended, Provider.on_call = min(calls, default=time.perf_counter()), None
             process.returncode = code = os.waitstatus_to_exitcode(status)
-            output.seek(max(output.tell() - 2000, 0))
+            output.seek(max(output.tell() - 50_000, 0))
             printed = output.read()
         # Status 1 is a command's verdict, such as that no cause was found.
         is_verdict = code == 1 and "playhead" in arguments and b"Traceback" not in printed
