@@ -32,6 +32,15 @@ def test_each_cause_gives_one_slice_even_if_it_takes_two_terms():
         assert list(each.members) == [at for at, held in enumerate(terms) if set(each.terms) <= set(held)]
 
 
+def test_common_words_that_happen_to_fit_two_causes_do_not_merge_them():
+    kinds = [("do free iceland", 1, 24), ("do free wrapping", 1, 17), ("do", 0, 400), ("free", 0, 400), ("mug", 0, 400)]
+    calls = [(list_text_terms(text.replace(" ", "\n")), bad) for text, bad, count in kinds for _ in range(count)]
+
+    found = find_slices([bad for _, bad in calls], lambda at: calls[at][0])
+
+    assert [each.terms for each in found] == [('"iceland"',), ('"wrapping"',)]
+
+
 @pytest.mark.slow
 def test_random_failures_give_a_slice_in_at_most_one_run_in_twenty():
     assert sum(bool(find(seed, lambda held: False, calls=600)[0]) for seed in range(60)) <= 3

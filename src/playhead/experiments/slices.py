@@ -11,6 +11,7 @@ pairs, so the weights add up to 1 without a list of every term that might have b
 import functools
 import heapq
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -35,6 +36,9 @@ _MOST_BITS = 1 << 29
 """Each candidate takes one bit for each record. Beyond 64 MB, the terms that fewest bad records hold are left out."""
 _PAIRED = (10, 200)
 """Each of the ten best terms is tried together with each of the best 200."""
+_TEXT_TERM = re.compile(r'(request:|answer:)?"')
+_MOSTLY = 0.9
+_MOST_MERGED = 3
 
 
 class Slice(NamedTuple):
@@ -169,18 +173,38 @@ class _TermIndex:
                     scored.append((sum(n * divergence(sum_ / n, total / size) for n, sum_ in sides), parts))
             return heapq.nlargest(most, scored, key=lambda each: each[0])
 
+        def describe(parts: tuple[int, ...]) -> tuple[tuple[str, ...], int, float, float]:
+            holders = parts[0] & parts[-1]
+            count, bad = (holders & left).bit_count(), self._sum(holders & left)
+            weight = holders.bit_count() / self._occurrences[len(parts) - 1] / 2
+            chance = math.exp(-count * divergence(bad / count, total / size))
+            return tuple(self._terms[each] for each in parts), holders, min(chance / weight, 1), weight
+
         if not (singles := rank(((holders,) for holders in self._terms), _PAIRED[1])):
             return None
         tops = [parts for _, parts in singles]
         pairs = rank((first + second for at, first in enumerate(tops[: _PAIRED[0]]) for second in tops[at + 1 :]), 1)
         # A second term must gain more than the best of so many would by chance.
         price = math.log(max(self._occurrences[1] / self._occurrences[0], len(tops)))
-        _, parts = pairs[0] if pairs and pairs[0][0] - price > singles[0][0] else singles[0]
-        holders = parts[0] & parts[-1]
-        count, bad = (holders & left).bit_count(), self._sum(holders & left)
-        weight = holders.bit_count() / self._occurrences[len(parts) - 1] / 2
-        chance = math.exp(-count * divergence(bad / count, total / size))
-        return tuple(self._terms[each] for each in parts), holders, min(chance / weight, 1), weight
+        if not pairs or pairs[0][0] - price <= singles[0][0]:
+            return describe(tops[0])
+        score, pair = pairs[0]
+        # A common word and one more term may happen to fit unrelated causes. Then each cause has a narrower term that
+        # is clear alone, and a few of those select the same bad records as sharply.
+        if any(_TEXT_TERM.match(self._terms[each]) for each in pair):
+            narrower = [
+                holders
+                for (holders,) in tops
+                if self._sum(holders & left & pair[0] & pair[1]) >= _MOSTLY * self._sum(holders & left)
+                and describe((holders,))[2] <= FALSE_ALARMS
+            ]
+            for first in narrower[: _PAIRED[0]]:
+                union = first
+                for _ in range(_MOST_MERGED - 1):
+                    [(union_score, (union,))] = rank([(union | each,) for each in narrower], 1)
+                    if union_score >= score - 1:
+                        return describe((first,))
+        return describe(pair)
 
     def _sum(self, records: int) -> float:
         return sum([outcome * (records & holders).bit_count() for outcome, holders in self._outcomes])
