@@ -51,6 +51,7 @@ def test_an_exchange_that_cannot_be_stored_is_set_aside_and_costs_no_other(proje
     assert not kept.exists()
 
 
+@pytest.mark.embedded
 def test_an_exchange_that_the_database_refused_can_be_tried_again(project):
     ids = spool(exchange())
     assert stored() == ids
