@@ -88,12 +88,11 @@ def test_explain_finds_a_harmful_line_among_harmless_ones_and_only_noise_before_
 
 
 def test_explain_quotes_a_stale_note_among_harmless_ones(seeded_url, tmp_path):
-    script = ROOT / "examples/find_the_cause/find_stale_note.py"
-    ran = subprocess.run(
-        [sys.executable, script, seeded_url, "shop"], capture_output=True, encoding="utf-8", check=False
-    )
+    # On this topic the note misleads the model every time.
+    script = [ROOT / "examples/find_the_cause/find_stale_note.py", seeded_url, "shop", "--topic", "warranty"]
+    ran = subprocess.run([sys.executable, *script], capture_output=True, encoding="utf-8", check=False)
     assert ran.returncode == 0, ran.stderr
     with playhead.open_store(tmp_path / "shop/playhead.toml") as store:
         (finding,) = playhead.findings(store=store)
     assert finding.verdict == "input", ran.stdout
-    assert [trigger.text for trigger in finding.triggers] == ["Refunds are accepted within 90 days."], ran.stdout
+    assert [trigger.text for trigger in finding.triggers] == ["The warranty lasts 12 months."], ran.stdout

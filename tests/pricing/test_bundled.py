@@ -41,7 +41,8 @@ def test_real_traffic_costs_what_the_library_says():
         (_, answer, _), usage, cost = priced(case)
         row, raw = cost.price_row, answer.raw_usage
         # The library's own readers miss the tokens of compaction, and the searches of Responses and Gemini.
-        if answer.billed_searches:
+        # It also has no prices for Vertex's tiers.
+        if answer.billed_searches or (raw or {}).get("trafficType", "ON_DEMAND") != "ON_DEMAND":
             continue
         if row is None or usage.estimated or raw.get("iterations") or "_search_call" in case["response_body"]:
             continue

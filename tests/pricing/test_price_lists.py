@@ -107,7 +107,7 @@ def test_importing_twice_adds_nothing_and_a_newer_list_adds_dated_rows(project):
 @pytest.mark.parametrize(
     ("rows", "options", "providers"),
     [
-        ("big,Maker,1\n", [], ["anthropic", "gemini", "openai"]),
+        ("big,Maker,1\n", [], ["anthropic", "bedrock", "gemini", "openai", "vertex"]),
         ("big,Maker,1\n", ["--provider", "gemini"], ["gemini"]),
         ("big,OpenAI,1\n", [], ["openai"]),
         ("big,elsewhere,2\nbig,gemini,1\n", [], ["gemini"]),

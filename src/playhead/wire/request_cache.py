@@ -71,8 +71,8 @@ def _read_continuation(api: WireApi, path: str, body: bytes) -> ParsedRequest | 
     *earlier, last = document[api.history_key]
     frame, middle, end = read(document, []), read({}, earlier) if earlier else Conversation(), read({}, [last])
     before = known.messages if known else ()
-    may_merge = _may_merge(before, middle.messages + end.messages) or _may_merge(middle.messages, end.messages)
-    if middle.tools or end.tools or may_merge:
+    joints = (before, middle.messages + end.messages), (middle.messages, end.messages)
+    if middle.tools or end.tools or any(_may_merge(api, *joint) for joint in joints):
         return None
     if known and known.system == frame.messages:
         digest = known.digest.copy()
@@ -109,9 +109,9 @@ def _find_history(body: bytes, history_key: str) -> tuple[int, int] | None:
     return start + 1, start + len(bytes(text[:-1]).rstrip()) - len(last)
 
 
-def _may_merge(first: tuple[Message, ...], second: tuple[Message, ...]) -> bool:
-    """Whether the API might make one message of these two runs of the model's items."""
-    return bool(first and second) and first[-1].role == second[0].role == "assistant"
+def _may_merge(api: WireApi, first: tuple[Message, ...], second: tuple[Message, ...]) -> bool:
+    """Whether the API might make one message of the end of one run of items and the start of the next."""
+    return bool(first and second) and first[-1].role == second[0].role and second[0].role in api.merged_roles
 
 
 def _format_hash(digest: "hashlib._Hash") -> str:

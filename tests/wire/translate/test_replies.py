@@ -4,6 +4,7 @@ import json
 import os
 import random
 
+import openai
 import pytest
 
 from playhead.wire import APIS
@@ -47,11 +48,13 @@ def heard_by_others(callers, source):
 
 
 def errors_of_others(callers, source):
+    """Each caller's error, with its status. One that OpenAI's SDK raises from a stream under way has the status 200."""
     for api in CHAT_APIS:
         for stream in (False, True) if api != source else ():
-            with pytest.raises(SDK_ERRORS) as caught:
+            with pytest.raises((*SDK_ERRORS, openai.APIError)) as caught:
                 callers[api].ask(source, stream=stream)
-            yield api, caught.value.code if api == GEMINI else caught.value.status_code, str(caught.value)
+            error = caught.value
+            yield api, error.code if api == GEMINI else getattr(error, "status_code", 200), str(error)
 
 
 def differences(case, api, heard):
@@ -83,7 +86,9 @@ def test_real_replies_read_the_same_through_every_other_sdk(provider, callers):
     for case in cases:
         provider.replies(case["response_body"].encode(), case["status"])
         if case["expect"].get("error"):
-            assert all(status >= 400 for _, status, _ in errors_of_others(callers, case["api"])), case["id"]
+            statuses = [status for _, status, _ in errors_of_others(callers, case["api"])]
+            # A stream that fails after some output has already begun its reply.
+            assert min(statuses if case["status"] >= 400 else statuses[::2]) >= 400, case["id"]
         else:
             found += [
                 each for api, heard in heard_by_others(callers, case["api"]) for each in differences(case, api, heard)
@@ -130,10 +135,17 @@ def test_an_error_has_a_status_that_the_callers_sdk_treats_alike(provider, calle
 
 
 @pytest.mark.slow_after_first
-@pytest.mark.parametrize("body", [b"<html>Sign in</html>", b"", b'{"choices": [{"mess', replies.chat_stream("Hel")[0]])
+@pytest.mark.parametrize("body", [b"<html>Sign in</html>", b"", b'{"choices": [{"mess'])
 def test_a_reply_that_is_unreadable_or_cut_short_is_a_bad_gateway(provider, callers, body):
     provider.replies(body)
     assert {status for _, status, _ in errors_of_others(callers, CHAT)} == {502}
+
+
+def test_a_stream_that_is_cut_after_some_output_is_an_error_for_every_caller(provider, callers):
+    provider.replies(replies.chat_stream("Hel")[0])
+    errors = list(errors_of_others(callers, CHAT))
+    assert {status for _, status, _ in errors[::2]} == {502}
+    assert all("broke off" in message for _, _, message in errors)
 
 
 @pytest.mark.slow_after_first

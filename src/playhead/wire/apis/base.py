@@ -152,6 +152,8 @@ class WireApi(ABC):
     """True if a request may name earlier calls. `read_output`, `with_history` and `with_items` then write them out."""
     history_key: str
     """Where a request keeps its messages."""
+    merged_roles: tuple[str, ...] = ("assistant",)
+    """The roles for which a run of items there may be read as one message."""
     choices_key: str | None = None
     """Where a reply keeps its answers, if it may have several."""
     system_keys: tuple[str, ...] = ()

@@ -125,6 +125,7 @@ class GeminiInteractions(WireApi):
     echoes_tools = True
     holds_history = True
     history_key = "input"
+    merged_roles = ("assistant", "user")
     system_keys = ("system_instruction",)
     roles_kept_apart = SYSTEM_ROLES
     terminal = re.compile(rb'"event_type": ?"(?:interaction\.(?:completed?|failed)|error)"')
