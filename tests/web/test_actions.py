@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from support.project import CHAT, KEY
+from support.project import CHAT, KEY, eventually
 from support.replies import question
 from support.shared import needs
 
@@ -126,3 +126,44 @@ def test_the_reference_lists_every_route_and_tries_one(gateway, page):
     page.get_by_label("Filter routes").fill("post records promote")
     expect(page.locator(".operation")).to_have_count(1)
     assert page.url.endswith("?q=post+records+promote")
+
+
+@pytest.mark.slow
+def test_every_dialog_keeps_what_was_typed_until_it_is_sent_cancelled_or_erased(gateway, project, page):
+    id = gateway.call(question(), headers={"x-playhead-session": "a,b: c"}).id
+    box = page.get_by_role("dialog")
+
+    def field(path, name, label):
+        page.goto(f"{gateway.url}{path}")
+        page.get_by_role("button", name=name).first.click()
+        return box.get_by_label(label)
+
+    record = f"/records/{id}"
+    tags, comment = (record, "Tag", "Tags, with"), (record, "Comment", "Comment")
+    dialogs = [
+        (record, "Promote", "Checks"),
+        (record, "Explain", "Why does it say"),
+        (record, "Open a case", "What happened"),
+        ("/sessions/a%2Cb%3A%20c", "Explain", "Why does it say"),
+        ("/experiments", "Measure impact", "What a good answer does"),
+        tags,
+    ]
+    for number, each in enumerate(dialogs):
+        field(*each).fill(f"contains:{number}")
+    field(*comment).fill("Old.")
+    box.get_by_role("button", name="Save").click()
+    expect(box).to_have_count(0)
+    expect(field(*comment)).to_have_value("Old.")
+    box.get_by_role("textbox").fill("New.")
+    for number, each in enumerate(dialogs):
+        expect(field(*each)).to_have_value(f"contains:{number}")
+    box.get_by_role("button", name="Cancel").click()
+    expect(field(*tags)).to_have_value("")
+    expect(field(*comment)).to_have_value("New.")
+    box.get_by_role("button", name="Save").click()
+    expect(box).to_have_count(0)
+    assert "New." not in page.evaluate("JSON.stringify(sessionStorage)")
+
+    project.cli("forget", f"id:{id}", "--yes")
+    page.goto(f"{gateway.url}/experiments")
+    eventually(lambda: page.evaluate("JSON.stringify(sessionStorage)").count("contains:") == 1)

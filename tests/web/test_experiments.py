@@ -1,6 +1,7 @@
 """Starting, watching and cancelling explain and impact, through the API and the pages."""
 
 import os
+import shlex
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -246,3 +247,59 @@ def test_an_example_that_answers_another_question_says_so(project, gateway, page
     page.goto(f"{gateway.url}/experiments/last")
     expect(page.locator(".notice", has_text="It answers another question")).to_contain_text("Where is my parcel?")
     assert "To another question: Where is my parcel?" in project.cli("findings", "show", "last").stdout
+
+
+def test_an_example_is_held_against_the_question_of_the_step_under_study(project, gateway):
+    asked = [("How long is the period?", GOOD), ("How long is the period?", BAD), ("Can I return it?", BAD)]
+    good, bad, final = spool(*(exchange(*each) for each in asked))
+    fields = {"status": "done", "verdict": "inconclusive", "summary": "Unclear.", "thread": f"thread:{final}"}
+    for passing, questions in [(good, [None, None]), (final, ["Can I return it?", None])]:
+        examples = {"good_answer": passing, "bad_answer": bad}
+        found = Explanation(id=new_id(), created_at=datetime.now(UTC), record=final, **examples, **fields)
+        Findings(load_settings()).save("explain", found.id, found)
+        shown = gateway.get(f"/api/findings/{found.id}").json["explain"]["examples"]
+        assert [each["question"] for each in shown] == questions
+        assert project.cli("findings", "show", found.id).stdout.count("To another question") == (passing == final)
+
+
+@pytest.mark.slow
+def test_a_scenarios_count_leads_to_the_very_records_that_it_counted(project, gateway, page):
+    traffic(project, "billing & <b>tax", 9)
+    traffic(project, "refunds", 2)
+    found = playhead.impact(**SMALL, sample=4)
+    replayed = {each["replay_of"] for each in project.ls(f"finding:{found.id}", "scenario:billing*")}
+    page.goto(f"{gateway.url}/experiments/last")
+    page.get_by_role("row").filter(has_text="billing").get_by_role("link", name="4", exact=True).click()
+    page.get_by_role("heading", name="4 records counted in billing & <b>tax").wait_for()
+    page.reload()
+    rows = page.locator(".record-list tbody tr")
+    expect(rows).to_have_count(4)
+    assert {row.get_attribute("data-href").split("/")[2] for row in rows.all()} == replayed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("further", [(), ("--seed", "3")])
+def test_a_run_from_a_terminal_shows_its_edit_and_is_resumed(project, gateway, page, further):
+    traffic(project, "billing", 12)
+    change = ("--edit", "Be polite.", "It's <b>kind.", "--set", "stop=END", "--max-calls", "16", *further)
+    stopped = project.json("impact", "scenario:billing", "--fresh", *change)
+    assert stopped["status"] == "interrupted"
+    page.goto(f"{gateway.url}/experiments/last")
+    tried = page.locator(".panel", has_text="What was tried")
+    expect(tried.locator("del, ins, dd")).to_have_text(["- Be polite.", "+ It's <b>kind.", '"END"'])
+    command = page.locator(".panel", has_text="Resume at a terminal").locator("pre").inner_text()
+    resume = page.get_by_role("button", name="Resume")
+    if further:
+        expect(resume).to_have_count(0)
+        project.cli(*shlex.split(command)[1:])
+    else:
+        resume.click()
+        page.get_by_role("dialog").get_by_role("button", name="Resume").click()
+    eventually(lambda: "resumed" in playhead.finding().note_codes and playhead.finding().status != "running")
+    assert [each.id for each in playhead.findings()] == [stopped["id"]]
+
+
+def test_a_command_that_holds_a_credential_is_not_kept(project):
+    traffic(project, "billing", 2)
+    project.cli("impact", "--edit", "Be polite.", os.environ["TEST_KEY"])
+    assert playhead.findings() and not list(project.path.rglob("runs/*.jsonl"))

@@ -233,3 +233,30 @@ def test_a_thread_is_read_from_the_keyboard_gains_steps_and_keeps_its_place(gate
     expect(page.get_by_text("<b>result 90</b>")).to_be_in_viewport()
     page.set_viewport_size({"width": 375, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+@pytest.mark.slow
+def test_a_fork_from_inside_a_sub_agent_is_compared_whole(project, gateway, provider, page):
+    provider.answer = StockModel()
+    count_stock(lambda body: gateway.call(body).json, shelves=2, expert=True)
+    run = get(gateway, "thread", ref="thread:last")
+    inside = next(step["number"] for step in run["steps"] if step["depth"])
+    page.goto(f"{gateway.url}/threads/last?step={inside}")
+    page.get_by_role("button", name=f"Fork from step {inside}").click()
+    page.get_by_label("Another result of search_rules").fill("Always hold back 24 units.")
+    page.get_by_role("dialog").get_by_role("button", name="Fork").click()
+    page.get_by_role("link", name="Compare with the original").click()
+    page.get_by_role("heading", name=f"The runs part at the input of step {inside + 1}").wait_for()
+    expect(page.locator(".thread-pair > div").last).to_contain_text("hold back 24")
+    expect(page.get_by_text("only in one run")).to_have_count(0)
+
+    found = gateway.get(f"/api/thread/diff?{page.url.partition('?')[2]}").json
+    live = [each["id"] for each in project.ls("is:replay")][::-1]
+    assert len(live) > 1 and found["records"][1] == live
+    assert [(pair["a"], pair["b"]) for pair in found["steps"]] == [(inside + n, n) for n in range(1, len(live) + 1)]
+    page.get_by_role("link", name="Step 1", exact=True).last.click()
+    page.wait_for_url(f"**/threads/{live[0]}*")
+
+    same = project.json("replay", run["ref"], "--from", inside)["forks"][0]["final"]
+    unchanged = project.json("diff", run["ref"], f"thread:{same}")["steps"]
+    assert len(unchanged) == len(live) + 1 and all(pair["a"] and pair["b"] for pair in unchanged)

@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import shlex
 import sys
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -43,6 +45,7 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Open stored
 _LISTED = ("id", "created_at", "status", "verdict", "summary", "calls", "cost_usd")
 _REPORT_MARK = re.compile(rb"<title>Playhead impact: \w+</title>|\n<sub>Playhead: [^\n]*</sub>\s*\Z")
 _STANDARD_OUTPUT = "-"
+_MARGIN = 0.15
 _BARE_VALUES = {"--judge": "", "--markdown": _STANDARD_OUTPUT}
 
 Model = Annotated[
@@ -355,7 +358,7 @@ def impact(
     seed: Annotated[int, typer.Option(metavar="N", help="Another number draws another sample.")] = 0,
     margin: Annotated[
         float, typer.Option(metavar="SCORE", help="The largest change in score that counts as unchanged.")
-    ] = 0.15,
+    ] = _MARGIN,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 for an inconclusive scenario too.")] = False,
     max_calls: Annotated[
         int | None,
@@ -383,9 +386,40 @@ def impact(
     for path in (html, None if markdown in (None, _STANDARD_OUTPUT) else markdown):
         if path is not None:
             _require_writable(Path(path))
+    from playhead.experiments.cost import SpendLimit
     from playhead.experiments.impact.run import impact as run_impact
+    from playhead.experiments.run_logs import keep_start
 
     latest: dict[str, Impact] = {}
+    # The pages can send the first of these again, and none of the second.
+    common = {"model": model, "edit": edits, "set": assignments, "check": checks, "sample": sample}
+    common |= {"max-calls": max_calls, "max-cost": max_cost}
+    further: dict[str, object] = {
+        "prompt-file": prompt_file,
+        "judge": judge,
+        "judge-model": judge_model,
+        "seed": seed or None,
+    }
+    further |= {"margin": None if margin == _MARGIN else margin, "threads": threads, "strict": strict, "force": force}
+
+    def note(so_far: "Impact") -> None:
+        if not latest:
+            cap = SpendLimit(max_cost=max_cost).max_cost
+            request = {
+                "filter": so_far.filter,
+                "model": model,
+                "edits": [list(edit) for edit in edits or ()],
+                "params": params,
+                "checks": list(checks or ()),
+                "sample": sample,
+                "max_calls": so_far.max_calls,
+                "max_cost": None if cap is None else str(cap),
+            }
+            command = _spell_impact(terms or [], {**common, **further, "config": config})
+            start = {"request": request, "command": command, "needs_command": bool(config or _spell_options(further))}
+            keep_start(store.settings, "impact", so_far.id, start)
+        latest[so_far.status] = so_far
+
     with current_store(config) as store:
         try:
             with progress("Replaying") as report:
@@ -410,7 +444,7 @@ def impact(
                     store=store,
                     announce=announce_impact,
                     progress=report,
-                    on_update=lambda so_far: latest.update({so_far.status: so_far}),
+                    on_update=note,
                 )
         except KeyboardInterrupt:
             if "interrupted" in latest:
@@ -420,6 +454,23 @@ def impact(
         _present_impact(result, store, markdown=markdown, html=html, as_json=as_json)
     if not result.passed:
         raise typer.Exit(CHECK_FAILED)
+
+
+def _spell_impact(terms: list[str], options: Mapping[str, object]) -> str:
+    words = _spell_options(options)
+    looks_like_option = any(term.startswith("-") for term in terms)
+    return shlex.join(["playhead", "impact", *([*words, "--", *terms] if looks_like_option else [*terms, *words])])
+
+
+def _spell_options(options: Mapping[str, object]) -> list[str]:
+    """A list repeats its option, a tuple gives it several values, and None or False leaves it out."""
+    words = []
+    for name, given in options.items():
+        for value in given if isinstance(given, list) else [given]:
+            if value is not None and value is not False:
+                values = () if value is True else value if isinstance(value, tuple) else (value,)
+                words += [f"--{name}", *map(str, values)]
+    return words
 
 
 def _present_impact(

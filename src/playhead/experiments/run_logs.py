@@ -5,6 +5,7 @@ A log is a file of JSON Lines: the `Run`, and then its events. Its name starts w
 
 import contextlib
 import hashlib
+import json
 import os
 import time
 from datetime import UTC, datetime
@@ -12,11 +13,16 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from playhead.errors import RecordNotFound, StoreError
+from playhead.exchange import blank_exchange
 from playhead.files import report_os_errors, write_whole
 from playhead.json_output import to_json
 from playhead.settings import Settings
+from playhead.wire import DEFAULT_API
+from playhead.wire.json_values import dump
+from playhead.wire.masking.mask import mask
 
 KEPT_DAYS = 30
 
@@ -79,3 +85,20 @@ class RunLogs:
 
     def _path(self, kind: str, subject: str, id: str) -> Path:
         return self._folder / f"{hashlib.sha256(to_json([kind, subject])).hexdigest()[:16]}-{id}.jsonl"
+
+
+def mask_typed(typed: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """What someone typed, with credentials masked so that a log may hold it."""
+    carrier = replace(blank_exchange(DEFAULT_API.name), request=dump(typed))
+    return dict(json.loads(mask(carrier, settings.provider_keys).request))
+
+
+def keep_start(settings: Settings, kind: str, finding_id: str, typed: dict[str, Any]) -> None:
+    """Keep how an experiment was started, unless that holds a credential: masked, it would try something else."""
+    if mask_typed(typed, settings) == typed:
+        RunLogs(settings).begin(kind, finding_id, finding_id, {"finding": finding_id, **typed})
+
+
+def recall_start(settings: Settings, kind: str, finding_id: str) -> dict[str, Any]:
+    runs = RunLogs(settings).find(kind, finding_id)
+    return runs[0].about if runs else {}

@@ -2,14 +2,16 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from playhead.conversation import Reasoning
-from playhead.errors import PlayheadError
+from playhead.errors import PlayheadError, RecordNotFound
 from playhead.experiments.comparison_text import describe_parts, describe_recipe
 from playhead.experiments.results import Change, DiffSpan
 from playhead.experiments.text_diff import align, json_changes, word_diff
@@ -17,7 +19,7 @@ from playhead.store.store import Store
 from playhead.text import short_id
 from playhead.threads.content import StepContent, read_steps
 from playhead.threads.history import whole_call
-from playhead.threads.thread import Step, Thread, load_thread, measure_duration, sum_costs
+from playhead.threads.thread import Step, Thread, load_thread, measure_duration, number_steps, sum_costs
 from playhead.wire.provenance import HISTORY_PARAMS
 
 StepPart = Literal["input", "answer", "tool_result"]
@@ -79,7 +81,40 @@ class _Said(NamedTuple):
 
 def diff_threads(store: Store, a: str, b: str) -> ThreadDifference:
     """Compare the steps that led to each final answer. Failed attempts and the order of parallel work do not count."""
+    return compare_runs(store, *load_runs(store, a, b))
+
+
+def load_runs(store: Store, a: str, b: str) -> tuple[Thread, Thread]:
+    """Two threads. One that is a fork of the other comes with the rest of that fork."""
     first, second = load_thread(store, a), load_thread(store, b)
+    return _join_fork(store, first, second), _join_fork(store, second, first)
+
+
+def _join_fork(store: Store, thread: Thread, original: Thread) -> Thread:
+    """A fork from inside a sub-agent is several threads, since the step that joins them was only played back.
+
+    Each of a fork's calls has the earlier ones among its sources.
+    """
+    if not _find_forked(original, thread):
+        return thread
+    depths: dict[str | None, int] = {step.record.id: step.depth for step in original.steps}
+    records = {step.record.id: step.record for step in thread.steps}
+    for id in store.exchange(thread.steps[-1].record.id).origin.sources:
+        with suppress(RecordNotFound):
+            if id not in records and id not in depths and (source := store.get(id)).replay_of in depths:
+                records[id] = source
+    if len(records) == len(thread.steps) and not depths[thread.steps[0].record.replay_of]:
+        return thread
+    steps = number_steps(sorted(records.values(), key=lambda record: record.created_at), store.links(list(records)))
+    shifts: dict[int, int] = {}
+    for step in steps:
+        own = depths.get(step.record.replay_of, step.depth) - step.depth
+        shifts[step.number] = shifts[step.parent] if step.parent else own
+    joined = [replace(step, depth=step.depth + shifts[step.number]) for step in steps]
+    return Thread(thread.ref, joined, thread.final.record.id)
+
+
+def compare_runs(store: Store, first: Thread, second: Thread) -> ThreadDifference:
     pairs = _pair(_read(store, first, second), _read(store, second, first))
     finals = [_describe_answer(next(read_steps(store, each, [each.final]))) for each in (first, second)]
     old_steps, new_steps = _list_since_fork(first, second), _list_since_fork(second, first)
@@ -123,10 +158,14 @@ def _read(store: Store, thread: Thread, other: Thread) -> list[_Said]:
                 f"Only the metadata of {short_id(step.record.id)}, step {step.number} of {thread.ref}, was kept, so"
                 " the threads cannot be compared. `playhead show` gives their figures."
             )
+    # A step of a fork that continues no other shows its whole request, and so must the step that it replays.
+    fork = other if forked else thread if is_fork else None
+    firsts = [step.record for step in fork.steps if not step.parent] if fork else []
+    whole = {record.replay_of if forked else record.id for record in firsts}
     said = []
     for content in read_steps(store, thread, steps):
         step, messages = content.step, content.messages
-        if step is start and (forked or is_fork):
+        if step.record.id in whole:
             messages = whole_call(store, store.reading(step.record.id)).conversation.messages
         asked = "\n".join(describe_parts(each.parts) for each in messages if each.role != "system")
         results = sorted(f"{each.call.name}: {describe_parts((each.result,))}" for each in content.tools if each.result)

@@ -12,7 +12,7 @@ from playhead.links import Link
 from playhead.record import Record
 from playhead.settings import Settings
 from playhead.store.store import Store
-from playhead.text import clipped, counted, one_line, short_id
+from playhead.text import counted, one_line, short_id
 from playhead.wire import APIS
 from playhead.wire.json_values import Object, as_list, as_name, as_object, dump, parse_object
 from playhead.wire.parse import ParsedCall, read_exchange
@@ -232,16 +232,3 @@ def _check_whole(exchange: Exchange, body: Object) -> None:
     answered = {part.call_id for part in parts if isinstance(part, ToolResult) and part.call_id}
     if unasked := answered - {part.id for part in parts if isinstance(part, ToolCall)}:
         raise _MissingLink(f"no stored answer made the tool call {one_line(min(unasked)[:60])}")
-
-
-def find_other_question(store: Store, call: ParsedCall, record_id: str, removed: Iterable[str]) -> str | None:
-    """The question that a call answers, unless that record asked the same, apart from the `removed` passages."""
-    question = whole_call(store, call).conversation.last_question
-    try:
-        asked = whole_call(store, store.reading(record_id)).conversation.last_question
-    except RecordNotFound:
-        asked = None
-    texts = ["".join((each or "").split()) for each in (question, asked)]
-    for passage in removed:
-        texts = [text.replace("".join(passage.split()), "") for text in texts]
-    return None if texts[0] == texts[1] else clipped(question or "", 2000) or None

@@ -9,11 +9,11 @@ from playhead.cli.views.conversation import as_json_text
 from playhead.cli.views.diff import Item, heading, left_out
 from playhead.errors import RecordNotFound
 from playhead.experiments.comparison import ComparedRecord
+from playhead.experiments.explain.examples import find_other_question
 from playhead.experiments.explain.results import Arm, Cause, Explanation, Rate, Trigger
 from playhead.experiments.results import Status
 from playhead.store.store import Store
 from playhead.text import counted, format_money, format_size, one_line, safe, short_id
-from playhead.threads.history import find_other_question
 from playhead.wire.failures import describe_failure
 
 _UNFINISHED: dict[Status, str] = {
@@ -144,7 +144,7 @@ def _answer_view(title: str, id: str | None, result: Explanation, store: Store) 
     yield Text.assemble("\n", (title, "bold"), "  ", (short_id(id), "cyan"))
     try:
         sample = ComparedRecord(store.get(id))
-        question = find_other_question(store, store.reading(id), result.record, [it.text for it in result.triggers])
+        question = find_other_question(store, store.reading(id), result)
     except RecordNotFound:
         yield Item(Text("(The record is no longer in the store.)", "dim"))
         return

@@ -94,6 +94,8 @@ class ScenarioImpact(msgspec.Struct, frozen=True, kw_only=True):
     """For each record that has one."""
     worst: tuple[Pair, ...] = ()
     """The pairs whose score fell most, worst first."""
+    record_ids: tuple[str, ...] = ()
+    """Those that `records` counts. A finding from release 0.1 has none."""
 
 
 class SliceImpact(msgspec.Struct, frozen=True, kw_only=True):

@@ -110,6 +110,7 @@ class Assessment:
             changed_fields=tuple(map(self._describe_field, self._fields[:_MOST_FIELDS])),
             score_deltas=tuple(round(delta, 6) for delta in _deltas(self._scores) if has_score),
             worst=_worst(pairs),
+            record_ids=tuple(sorted({pair.record.id for pair in pairs})),
         )
 
     def _verdict(self) -> tuple[Verdict, Note]:

@@ -1,14 +1,15 @@
 """Start, watch and cancel experiments."""
 
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
 from fastapi import APIRouter, HTTPException, Query, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
-from playhead.errors import PlayheadError, StoreError
+from playhead.errors import PlayheadError, RecordNotFound, StoreError
 from playhead.experiments.explain.report import MOST_CALLS
 from playhead.experiments.findings import Finding, Findings, kind_of
 from playhead.experiments.impact.report_html import impact_html
@@ -17,7 +18,7 @@ from playhead.experiments.impact.results import Impact, ImpactEstimate
 from playhead.experiments.impact.run import MAX_CALLS, impact
 from playhead.experiments.impact.run import estimate_impact as estimate_run
 from playhead.experiments.impact.sampling import NEWEST
-from playhead.experiments.run_logs import RunLogs
+from playhead.experiments.run_logs import keep_start, recall_start
 from playhead.experiments.stats import SAMPLE
 from playhead.explainer import explain
 from playhead.prompts.template import parse_template
@@ -25,11 +26,12 @@ from playhead.settings import Settings
 from playhead.store.store import Store
 from playhead.text import short_id
 from playhead.web.responses import gives, json_reply, require_harmless
-from playhead.web.runs import mask_typed
 from playhead.web.state import CurrentSite, CurrentStore
 from playhead.web.views.findings import FindingSummary, FindingView, finding_view, summarize_finding
+from playhead.web.views.messages import RecordRow, make_row
 
 _REPORTS = {"html": impact_html, "md": impact_markdown}
+_ROWS_AT_ONCE = 100
 router = APIRouter(tags=["Experiments"])
 
 Name = Annotated[str, Field(max_length=1000)]
@@ -86,6 +88,15 @@ class FindingList(msgspec.Struct):
     total: int
 
 
+class CountedRows(msgspec.Struct):
+    """`missing` records of this page are no longer in the store. For the next page, pass `next` as `offset`."""
+
+    rows: list[RecordRow]
+    missing: int
+    total: int
+    next: int | None
+
+
 @router.post("/explain", responses=gives(FindingSummary))
 def start_explain(site: CurrentSite, request: ExplainRequest) -> Response:
     """Start finding out why a record's answer is what it is. It spends money up to its caps, in the background."""
@@ -125,7 +136,29 @@ def get_finding(store: CurrentStore, finding_id: str) -> Response:
     """An experiment's result so far, by id, unique prefix or `last`."""
     result = _load(store, finding_id)
     stopping = result.status == "running" and Findings(store.settings).is_asked_to_stop(result.id)
-    return json_reply(finding_view(result, store, stopping=stopping, request=_recall_request(store, result)))
+    start = recall_start(store.settings, kind_of(result), result.id)
+    view = finding_view(result, store, stopping=stopping, request=start.get("request"))
+    if isinstance(result, Impact) and result.status in ("interrupted", "failed"):
+        view.command, view.can_resume = start.get("command"), _can_resume(start, store.settings)
+    return json_reply(view)
+
+
+@router.get("/findings/{finding_id}/rows", responses=gives(CountedRows))
+def list_counted(
+    store: CurrentStore, finding_id: str, scenario: str, offset: Annotated[int, Query(ge=0)] = 0
+) -> Response:
+    """The records that a result of `impact` counted in one scenario, 100 at a time."""
+    result = _load(store, finding_id)
+    scenarios = result.scenarios if isinstance(result, Impact) else ()
+    ids = next((each.record_ids for each in scenarios if each.name == scenario), ())
+    if not ids:
+        raise HTTPException(404, f"The finding {short_id(result.id)} lists no records of that scenario.")
+    wanted, rows = ids[offset : offset + _ROWS_AT_ONCE], []
+    for id in wanted:
+        with suppress(RecordNotFound):
+            rows.append(make_row(store.get(id)))
+    following = offset + _ROWS_AT_ONCE
+    return json_reply(CountedRows(rows, len(wanted) - len(rows), len(ids), following if following < len(ids) else None))
 
 
 @router.post("/findings/{finding_id}/cancel", responses=gives(FindingSummary))
@@ -148,16 +181,22 @@ def download_report(store: CurrentStore, finding_id: str, format: Literal["html"
 
 
 def _keep_request(settings: Settings, begun: Finding, request: _ExperimentRequest) -> None:
-    """A request that holds a credential is not kept, because a masked one would try something else."""
-    typed = request.model_dump(mode="json")
-    if mask_typed(typed, settings) == typed:
-        RunLogs(settings).begin(kind_of(begun), begun.id, begun.id, {"finding": begun.id, "request": typed})
+    keep_start(settings, kind_of(begun), begun.id, {"request": request.model_dump(mode="json")})
 
 
 def _recall_request(store: Store, result: Finding) -> dict[str, Any] | None:
-    """The request that started a run, if it came through this API."""
-    runs = RunLogs(store.settings).find(kind_of(result), result.id)
-    return runs[0].about["request"] if runs else None
+    return recall_start(store.settings, kind_of(result), result.id).get("request")
+
+
+def _can_resume(start: dict[str, Any], settings: Settings) -> bool:
+    """Whether this API would take the request that started a run, and that is all that the run was given."""
+    if "request" not in start or start.get("needs_command"):
+        return False
+    try:
+        require_harmless(ImpactRequest.model_validate(start["request"]).checks, settings)
+    except (PlayheadError, HTTPException, ValidationError):
+        return False
+    return True
 
 
 def _load(store: Store, finding_id: str) -> Finding:

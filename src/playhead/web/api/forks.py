@@ -16,7 +16,7 @@ from playhead.experiments.forks.replay import estimate_fork, fork
 from playhead.experiments.forks.results import Fork, ForkEstimate, ForkResult
 from playhead.experiments.results import Change, DiffSpan
 from playhead.experiments.text_diff import word_diff
-from playhead.experiments.thread_diff import Parting, StepPair, diff_threads
+from playhead.experiments.thread_diff import Parting, StepPair, compare_runs, load_runs
 from playhead.store.store import Store
 from playhead.threads.thread import load_thread
 from playhead.web.api.experiments import Name, Text
@@ -25,6 +25,7 @@ from playhead.web.responses import gives, json_reply, require_harmless
 from playhead.web.runs import Background, keep_work
 from playhead.web.state import CurrentSite, CurrentStore
 from playhead.web.streaming import Emit, JsonLines, stream_work
+from playhead.web.views.threads import StepView, step_views
 
 router = APIRouter(prefix="/thread", tags=["Threads"])
 
@@ -100,6 +101,10 @@ class ThreadDifferenceView(msgspec.Struct):
     answer: tuple[DiffSpan, ...]
     costs_usd: tuple[Decimal | None, Decimal | None]
     durations_ms: tuple[float, float]
+    parted_steps: list[StepView | None]
+    """The step of each run at which they parted."""
+    records: list[list[str]]
+    """For each run, the id of each step. A fork from inside a sub-agent has steps in several threads."""
 
 
 @router.post("/fork/estimate", responses=gives(ForkEstimate))
@@ -141,10 +146,17 @@ def fork_thread(
 @router.get("/diff", responses=gives(ThreadDifferenceView))
 def compare_threads(store: CurrentStore, old: Ref, new: Ref) -> Response:
     """Where two runs parted, as `playhead diff` finds it."""
-    found = diff_threads(store, old, new)
+    runs = load_runs(store, old, new)
+    found = compare_runs(store, *runs)
+    numbers = (found.parted.a, found.parted.b) if found.parted else (None, None)
+    parted_steps = [
+        next(step_views(store, run, [run.steps[number - 1]])) if number else None
+        for run, number in zip(runs, numbers, strict=True)
+    ]
+    records = [[step.record.id for step in run.steps] for run in runs]
     recipes = [RecipeView(each.a, each.b, list(map(_changed_words, each.changes))) for each in found.recipes]
     fields: dict[str, Any] = msgspec.structs.asdict(found) | {"recipes": recipes}
-    return json_reply(ThreadDifferenceView(**fields))
+    return json_reply(ThreadDifferenceView(**fields, parted_steps=parted_steps, records=records))
 
 
 def _changed_words(change: Change) -> ChangedWords:

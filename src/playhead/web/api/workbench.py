@@ -5,6 +5,7 @@ from contextlib import suppress
 from decimal import Decimal
 from queue import SimpleQueue
 from typing import Annotated, Any
+from urllib.parse import unquote
 
 import msgspec
 from fastapi import APIRouter, Query, Response
@@ -17,13 +18,14 @@ from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Findings
 from playhead.experiments.prompt_proposal import PromptProposal, propose_prompt
 from playhead.experiments.request_draft import EditableRequest, draft_without_triggers, list_parts
-from playhead.experiments.run_logs import Run
+from playhead.experiments.run_logs import Run, mask_typed
 from playhead.experiments.workbench import Draft, DraftPlan, EditableRecipe, Event
 from playhead.prompts.files import PromptChanged, PromptFile, save_prompt
 from playhead.prompts.template import MAX_BYTES
 from playhead.threads.history import load_history
+from playhead.threads.thread import is_group, load_thread
 from playhead.web.responses import error_reply, gives, json_reply
-from playhead.web.runs import mask_typed, start_run
+from playhead.web.runs import start_run
 from playhead.web.state import CurrentSite, CurrentStore, Site
 from playhead.web.streaming import Emit, JsonLines, Work, stream_work
 from playhead.wire import APIS
@@ -64,14 +66,17 @@ class Started(msgspec.Struct, tag="started"):
 
 @router.get("/workbench/erased", responses=gives(list[str]))
 def list_erased(store: CurrentStore, ids: Annotated[str, Query(max_length=5000)]) -> Response:
-    """Which of these records, separated by commas, no longer have their text. A page then drops its edits to them."""
+    """Which of these records have lost their text, or runs are gone. A page then drops its edits to them.
+
+    Each is percent-encoded, with commas between them.
+    """
 
     def is_kept(id: str) -> bool:
         with suppress(RecordNotFound):
-            return store.get(id).capture == "everything"
+            return bool(load_thread(store, id)) if is_group(id) else store.get(id).capture == "everything"
         return False
 
-    return json_reply([id for id in ids.split(",") if not is_kept(id)])
+    return json_reply([id for id in ids.split(",") if not is_kept(unquote(id))])
 
 
 @router.get("/records/{record_id}/workbench", responses=gives(EditableRecipe))

@@ -10,17 +10,17 @@ import msgspec
 from playhead.conversation import Message
 from playhead.errors import RecordNotFound
 from playhead.experiments.comparison import ComparedRecord
+from playhead.experiments.explain.examples import find_other_question
 from playhead.experiments.explain.results import Explanation
 from playhead.experiments.findings import Finding, Kind, kind_of
 from playhead.experiments.impact.report import Figure, ReportAnswer, ReportRow, report_of, sentence, worst_cases
 from playhead.experiments.impact.report_html import Axis
-from playhead.experiments.impact.results import Impact
+from playhead.experiments.impact.results import Impact, ScenarioImpact
 from playhead.experiments.results import DiffSpan, Status
 from playhead.experiments.runner import describe_silence
 from playhead.experiments.text_diff import word_diff
 from playhead.store.store import Store
 from playhead.text import clipped, one_line, short_id
-from playhead.threads.history import find_other_question
 from playhead.threads.thread import load_thread
 from playhead.web.views.messages import MessageView, list_quoted_texts, message_view
 from playhead.web.views.threads import StepView, step_views
@@ -91,6 +91,8 @@ class ScenarioView(msgspec.Struct):
     same_tool: str | None
     remarks: str
     measures: dict[str, Measure]
+    listed_as: str | None
+    """The `scenario` under which the finding lists the records that it counted, if it knows them."""
 
 
 class SliceView(msgspec.Struct):
@@ -156,7 +158,11 @@ class FindingView(msgspec.Struct, omit_defaults=True):
     explain: ExplanationView | None = None
     impact: ImpactView | None = None
     request: dict[str, Any] | None = None
-    """What started the run, if this API did. Sent again, it resumes an impact run that was cut short."""
+    """What started the run, if this API or `playhead impact` did."""
+    can_resume: bool = False
+    """Whether sending `request` again resumes an impact run that was cut short."""
+    command: str | None = None
+    """The command that resumes it, if a command started it."""
 
 
 def summarize_finding(result: Finding, request: dict[str, Any] | None = None) -> FindingSummary:
@@ -221,8 +227,7 @@ def _example(store: Store, result: Explanation, *, passed: bool) -> Example | No
         return None
     error = None if ComparedRecord(call.record).ok else sentence(describe_failure(call.record))
     message = message_view(Message(role="assistant", parts=call.answer.parts), id, "answer")
-    removed = [trigger.text for trigger in result.triggers]
-    return Example(id, passed, message, error, find_other_question(store, call, result.record, removed))
+    return Example(id, passed, message, error, find_other_question(store, call, result))
 
 
 def _impact_view(result: Impact, store: Store) -> ImpactView:
@@ -230,7 +235,8 @@ def _impact_view(result: Impact, store: Store) -> ImpactView:
     running = result.status == "running"
     # While it runs, the remarks would count records that wait their turn as left out, and the worst would change.
     scenarios = [
-        _scenario(row, has_tools=report.has_tools, remarks="" if running else row.remarks) for row in report.rows
+        _scenario(row, scenario, has_tools=report.has_tools, remarks="" if running else row.remarks)
+        for row, scenario in zip(report.rows, result.scenarios, strict=True)
     ]
     cases = worst_cases(result, store, most=0 if running else 10, longest=4000)
     worst = [
@@ -271,7 +277,8 @@ def _answer_view(answer: ReportAnswer) -> AnswerView:
     return AnswerView(answer.title, record, caption, answer.spans)
 
 
-def _scenario(row: ReportRow, *, has_tools: bool, remarks: str) -> ScenarioView:
+def _scenario(row: ReportRow, scenario: ScenarioImpact, *, has_tools: bool, remarks: str) -> ScenarioView:
     figures: dict[str, Figure] = {_SCORE: row.score, **row.measures}
     measures = {title: Measure(*figure) for title, figure in figures.items()}
-    return ScenarioView(row.name, row.verdict, row.records, row.same_tool if has_tools else None, remarks, measures)
+    same_tool, listed_as = row.same_tool if has_tools else None, scenario.name if scenario.record_ids else None
+    return ScenarioView(row.name, row.verdict, row.records, same_tool, remarks, measures, listed_as)

@@ -36,6 +36,7 @@ const routes = [
   [/^\/diff$/, "records", () => import("./pages/thread-diff.js")],
   [/^\/triage$/, "triage", () => import("./pages/triage.js")],
   [/^\/experiments$/, "experiments", () => import("./pages/experiments.js")],
+  [/^\/experiments\/([^/]+)\/records$/, "experiments", () => import("./pages/finding/records.js")],
   [/^\/experiments\/([^/]+)$/, "experiments", () => import("./pages/finding.js")],
   [/^\/reference$/, "reference", () => import("./pages/reference.js")],
 ];

@@ -15,7 +15,7 @@ const overflow = new Map();
 const lastSignOut = localStorage.getItem(SIGN_OUT_KEY);
 const isSignedOut = () => !localStorage.getItem(TOKEN_KEY) || localStorage.getItem(SIGN_OUT_KEY) !== lastSignOut;
 
-const keyOf = (record, variant) => `${PREFIX}${record}:${variant}`;
+const keyOf = (record, variant) => `${PREFIX}${encodeURIComponent(record)}:${variant}`;
 const recordOf = (key) => key.split(":")[1];
 const keys = () => [...Object.keys(sessionStorage).filter((key) => key.startsWith(PREFIX)), ...overflow.keys()];
 const read = (key) => overflow.get(key) ?? JSON.parse(sessionStorage.getItem(key));
@@ -26,6 +26,8 @@ function drop(key) {
 }
 
 export const readDraft = (record, variant) => read(keyOf(record, variant));
+/** Names the draft of a dialog that is about no one record. */
+export const pageDraft = (variant) => ["", `${variant}${location.pathname}`];
 export const onErased = (record, action, signal) => erasures.addEventListener(record, action, { signal });
 
 /** Drops the drafts of every tab. */
@@ -46,11 +48,20 @@ export function keepDraft(record, variant, draft) {
   }
 }
 
-/** Fills a form with what was last typed into it, and keeps what is typed from now on. */
+/**
+ * Fills a form with what was last typed into it, and keeps what is typed from now on. `record` may name a run, or be empty.
+ * A field that now opens with another text, such as newer tags or a fresh selection, keeps that text.
+ */
 export function keepTyped(form, record, variant) {
-  const typed = { ...readDraft(record, variant)?.typed };
-  for (const [name, value] of Object.entries(typed)) if (form.elements[name]) form.elements[name].value = value;
-  form.addEventListener("input", ({ target }) => keepDraft(record, variant, { typed: Object.assign(typed, { [target.name]: target.value }) }));
+  const { typed = {}, defaults = {} } = readDraft(record, variant) ?? {};
+  for (const [name, value] of Object.entries(typed)) {
+    const control = form.elements[name];
+    if (control && (!control.defaultValue || control.defaultValue === defaults[name])) control.value = value;
+  }
+  form.addEventListener("input", ({ target: { name, value, defaultValue } }) => {
+    [typed[name], defaults[name]] = [value, defaultValue];
+    keepDraft(record, variant, { typed, defaults });
+  });
 }
 
 /** Calls `take(draft)` for each other tab that has this draft. */
@@ -74,7 +85,7 @@ export function watchDrafts(isSignedIn) {
 }
 
 async function dropErased() {
-  for (const records = [...new Set(keys().map(recordOf))]; records.length; ) {
+  for (const records = [...new Set(keys().map(recordOf).filter(Boolean))]; records.length; ) {
     for (const record of await get("/api/workbench/erased", { ids: records.splice(0, IDS_AT_ONCE).join() }).catch(() => [])) {
       keys().filter((key) => recordOf(key) === record).forEach(drop);
       erasures.dispatchEvent(new Event(record));

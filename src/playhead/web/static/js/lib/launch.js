@@ -3,6 +3,7 @@
 import { post } from "./api.js";
 import { checksField, readChecks } from "./checks.js";
 import { fill, h } from "./dom.js";
+import { pageDraft } from "./drafts.js";
 import { counted, money, withZone } from "./format.js";
 import { navigate } from "./router.js";
 import { refreshRunning } from "./running.js";
@@ -20,7 +21,7 @@ export function startExplain(recordId, { says = "", checks, against, max_calls, 
   const words = h("textarea", { name: "says", rows: 2, dir: "auto", placeholder: "Optional: the wrong words, exactly as the answer has them" }, says);
   const caps = h("div", { class: "launch-numbers" }, capFields({ value: max_calls ?? (isThread ? 300 : 100), min: 0, max: 1000 }, max_cost));
   const submit = (values) => launch("explain", { record: recordId, against, says: values.says.trim() || undefined, ...terms(values) });
-  dialog(isThread ? "Explain this run" : "Explain this answer", [h("p", { class: "muted" }, about), field("Why does it say …?", words), checksField(checks), caps], { submit, label: "Start" });
+  dialog(isThread ? "Explain this run" : "Explain this answer", [h("p", { class: "muted" }, about), field("Why does it say …?", words), checksField(checks), caps], { submit, label: "Start", draft: [recordId, "explain"] });
 }
 
 /** With no change given, the new recipe is today's prompt files and routes. */
@@ -38,7 +39,7 @@ export function startImpact({ filter = "", promptText, promptName, edits, model,
     checksField(checks),
     estimate,
   ];
-  const box = dialog("Measure the impact", content, { submit: (values) => launch("impact", request(values)), label: "Start" });
+  const box = dialog("Measure the impact", content, { submit: (values) => launch("impact", request(values)), label: "Start", draft: pageDraft("impact") });
   keepEstimate(box.querySelector("form"), estimate, (values, signal) => estimateImpact(request(values), signal));
 }
 
@@ -48,7 +49,7 @@ export function resumeImpact(request) {
   const estimate = h("div", { class: "launch-estimate", role: "status" });
   const about = h("p", { class: "muted" }, "Goes on with the same records, and keeps the replays that were made. The caps hold for what is spent from now on. If a prompt, route or evaluator has changed since, a new run starts.");
   const caps = h("div", { class: "launch-numbers" }, capFields({ value: request.max_calls, min: 2 }, request.max_cost));
-  const box = dialog("Resume this run", [about, caps, estimate], { submit: (values) => launch("impact", capped(values)), label: "Resume" });
+  const box = dialog("Resume this run", [about, caps, estimate], { submit: (values) => launch("impact", capped(values)), label: "Resume", draft: pageDraft("resume") });
   keepEstimate(box.querySelector("form"), estimate, (values, signal) => estimateImpact(capped(values), signal));
 }
 

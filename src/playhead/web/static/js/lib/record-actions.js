@@ -4,6 +4,7 @@ import { get, post } from "./api.js";
 import { checksField, readChecks, writeChecks } from "./checks.js";
 import { fill, h } from "./dom.js";
 import { shortId } from "./format.js";
+import { refOf } from "./threads.js";
 import { button, copy, dialog, field, notice } from "./ui.js";
 
 /** `onChange` gets the record once its tags have changed. */
@@ -13,7 +14,7 @@ export function recordActions(record, onChange) {
   return h(
     "div",
     { class: "row", role: "group", "aria-label": "Record actions" },
-    button("Tag", () => editTags(path, record.tags, retagged), { class: "writes" }),
+    button("Tag", () => editTags(record.id, record.tags, retagged), { class: "writes" }),
     record.capture === "everything" && [
       button("Promote", () => promote(record.id), { class: "writes", title: "Write this call as a fixture" }),
       button("Open a case", () => openCase(record.id), { class: "writes", title: "Keep this answer until it is fixed" }),
@@ -26,14 +27,14 @@ export function recordActions(record, onChange) {
 const input = (name, properties) => h("input", { name, autocomplete: "off", spellcheck: "false", ...properties });
 const FIXTURE_CHECKS = { label: "Checks, one a line", placeholder: "contains:policy\nnot:regex:(?i)sorry", onkeydown: undefined };
 
-function editTags(path, tags, done) {
+function editTags(id, tags, done) {
   const submit = async (values) => {
     const wanted = values.tags.split(",").map((tag) => tag.trim()).filter(Boolean);
     const change = { add: wanted.filter((tag) => !tags.includes(tag)), remove: tags.filter((tag) => !wanted.includes(tag)) };
-    done((await post(`${path}/tags`, change)).tags);
+    done((await post(`/api/records/${id}/tags`, change)).tags);
   };
   const box = input("tags", { value: tags.map((tag) => `${tag}, `).join(""), placeholder: "golden, refund" });
-  dialog("Tags", field("Tags, with commas between them", box), { submit, label: "Save tags" });
+  dialog("Tags", field("Tags, with commas between them", box), { submit, label: "Save tags", draft: [refOf("thread", id), "tags"] });
   box.setSelectionRange(box.value.length, box.value.length);
 }
 
@@ -61,7 +62,7 @@ export function promote(ref, suggested) {
   };
   const about = h("p", { class: "muted" }, isRun ? "One test holds the whole run. A check applies to its final answer, unless it starts with any:." : "A fixture holds the whole request and answer, to play back offline and to test live.");
   const folder = field("Subfolder of the fixtures folder (optional)", input("folder"));
-  dialog("Promote to a fixture", [about, folder, earlier, checks], { submit, label: "Write fixture" });
+  dialog("Promote to a fixture", [about, folder, earlier, checks], { submit, label: "Write fixture", draft: [ref, "promote"] });
   // Writing asks again, and reports a failure.
   showEarlier("").catch(() => {});
 }
@@ -87,7 +88,7 @@ export function openCase(ref, { story = "", checks = [], finding } = {}) {
     field("What happened", h("textarea", { name: "story", rows: 3 }, story)),
     checksField(checks, FIXTURE_CHECKS),
   ];
-  dialog("Open a case", fields, { submit, label: "Open case" }).querySelector("input").select();
+  dialog("Open a case", fields, { submit, label: "Open case", draft: [ref, "case"] }).querySelector("input").select();
 }
 
 function showFiles(title, { files, warnings }, command) {

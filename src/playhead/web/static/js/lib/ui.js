@@ -1,6 +1,7 @@
 // The parts that every page is made of. A `tone` is "good", "bad", "warn" or "accent".
 
 import { fill, h } from "./dom.js";
+import { keepDraft, keepTyped } from "./drafts.js";
 import { count, NOT_MEASURED, shortId, time } from "./format.js";
 
 const FOLD_AT = 4000;
@@ -94,11 +95,15 @@ export function wordDiff(spans, side) {
   return h("div", { class: "prose" }, spans.map(({ kind, text }) => tags[kind] && h(tags[kind], text)));
 }
 
-/** With `submit`, a form: it gets the fields' values, and the dialog stays open to show its failure. */
-export function dialog(title, content, { submit, label = "OK" } = {}) {
+/**
+ * With `submit`, a form: it gets the fields' values, and the dialog stays open to show its failure.
+ * With `draft`, a `[record, variant]`, the tab keeps what is typed until it is sent or Cancel is pressed, or longer if it `isReused`.
+ */
+export function dialog(title, content, { submit, label = "OK", draft, isReused = false } = {}) {
+  const finish = () => (draft && !isReused && keepDraft(...draft, null), box.close());
   const fault = h("div", { hidden: true });
   const go = submit && h("button", { class: "primary" }, label);
-  const close = h("button", { type: "button", onclick: () => box.close() }, submit ? "Cancel" : "Close");
+  const close = h("button", { type: "button", onclick: finish }, submit ? "Cancel" : "Close");
   const onsubmit = (event) => {
     event.preventDefault();
     const values = Object.fromEntries(new FormData(event.target));
@@ -110,12 +115,13 @@ export function dialog(title, content, { submit, label = "OK" } = {}) {
       } finally {
         close.disabled = false;
       }
-      box.close();
+      finish();
     };
     whileBusy(go, act, (error) => (fill(fault, notice(error.message, "bad")).hidden = false));
   };
   const form = h("form", { class: "stack", onsubmit }, h("h2", title), content, fault, h("div", { class: "row end" }, close, go));
   const box = h("dialog", { "aria-label": title, oncancel: (event) => close.disabled && event.preventDefault(), onclose: () => box.remove() }, form);
+  if (draft) keepTyped(form, ...draft);
   document.body.append(box);
   box.showModal();
   return box;

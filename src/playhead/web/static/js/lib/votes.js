@@ -2,9 +2,11 @@
 
 import { get, mayWrite, post } from "./api.js";
 import { fill, h, svg } from "./dom.js";
+import { readDraft } from "./drafts.js";
 import { count, counted, shortId } from "./format.js";
 import { shortcut } from "./keys.js";
 import { holder } from "./session.js";
+import { refOf } from "./threads.js";
 import { dialog, field, folded, moment, toast } from "./ui.js";
 
 const LONGEST_COMMENT = 10_000;
@@ -58,12 +60,18 @@ function askForComment(id) {
   const text = h("textarea", { name: "comment", rows: 3, dir: "auto", maxlength: LONGEST_COMMENT, autofocus: true, placeholder: "Enter saves, and Shift+Enter starts a new line" });
   const option = (value) => h("label", { class: "row" }, h("input", { type: "radio", name: "value", value, checked: value === "down" }), `Thumb ${value}`);
   const options = h("div", { class: "row vote-options", role: "radiogroup", "aria-label": "Vote" }, option("up"), option("down"));
-  let isChosen = false;
+  // Named by its thread, so that the draft stays though only the call's metadata was kept.
+  const draft = [refOf("thread", id), "comment"];
+  const typed = { ...readDraft(...draft)?.typed };
+  let isChosen = "value" in typed;
   options.addEventListener("click", () => (isChosen = true));
   const filled = inTurn(async () => {
     const { own } = await load(id);
     if (own && !isChosen) options.querySelector(`[value="${own.value}"]`).checked = true;
-    if (own?.comment) text.value = [own.comment, text.value].filter(Boolean).join(" ");
+    if (!own?.comment || "comment" in typed) return;
+    const early = text.value;
+    text.value = [own.comment, early].filter(Boolean).join(" ");
+    if (early) text.dispatchEvent(new Event("input", { bubbles: true }));
   });
   const submit = async () => {
     await filled;
@@ -75,7 +83,7 @@ function askForComment(id) {
     event.preventDefault();
     text.form.querySelector(".primary").click();
   });
-  dialog(`Comment on ${shortId(id)}`, [field("Comment", text), options], { submit, label: "Save" });
+  dialog(`Comment on ${shortId(id)}`, [field("Comment", text), options], { submit, label: "Save", draft });
 }
 
 /** The keys for the call whose id `chosen()` gives. */

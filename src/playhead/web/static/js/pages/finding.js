@@ -5,7 +5,7 @@ import { fill, h } from "../lib/dom.js";
 import { count, counted, money, shortId } from "../lib/format.js";
 import { resumeImpact, startExplain } from "../lib/launch.js";
 import { navigate, setTitle } from "../lib/router.js";
-import { button, facts, folded, moment, notice, panel } from "../lib/ui.js";
+import { button, copy, facts, folded, moment, notice, panel } from "../lib/ui.js";
 import { explanationActions, explanationView } from "./finding/explanation.js";
 import { impactActions, impactView } from "./finding/impact.js";
 import { isUnknown, redraw, status, watch } from "./finding/status.js";
@@ -23,7 +23,7 @@ export default async function finding({ params, signal }) {
   const draw = (view) => {
     redraw(header, headerView(title, view));
     progress.show(view);
-    redraw(result, view.explain ? explanationView(view.explain) : [...impactView(view.impact), triedView(view.request)]);
+    redraw(result, view.explain ? explanationView(view.explain) : [...impactView(view.impact, id), triedView(view.request)]);
   };
   const load = () =>
     get(`/api/findings/${id}`, {}, signal).catch((error) => {
@@ -35,12 +35,12 @@ export default async function finding({ params, signal }) {
   return h("div", { class: "stack finding" }, header, progress.element, result);
 }
 
-function headerView(title, { finding, explain, request }) {
+function headerView(title, { finding, explain, request, can_resume, command }) {
   const running = finding.status === "running";
   const isCutShort = ["interrupted", "failed"].includes(finding.status);
   const again = explain
     ? button("Explain again", () => startExplain(explain.result.thread ?? explain.result.record, { ...request, says: "", checks: explain.result.checks, max_calls: finding.max_calls }), { class: "writes" })
-    : request && button("Resume", () => resumeImpact(request), { class: "primary writes" });
+    : can_resume && button("Resume", () => resumeImpact(request), { class: "primary writes" });
   const trials = h("a", { href: url("/records", { filter: `finding:${finding.id}` }) }, counted(finding.calls, "call"));
   const spent = !running && [trials, finding.cost_usd !== null && h("span", money(finding.cost_usd))];
   const actions = !running && h("div", { class: "row end" }, isCutShort && again, explain ? explanationActions(explain) : impactActions(finding.id));
@@ -49,11 +49,18 @@ function headerView(title, { finding, explain, request }) {
     h("div", { class: "row finding-trail" }, trail, status(finding), moment(finding.created_at), spent, actions),
     h("h1", isUnknown(finding) ? "Playhead stopped answering during this experiment." : running ? "Experimenting…" : finding.summary),
     explain && h("p", { class: "muted prose" }, finding.tried),
-    finding.status === "interrupted" && !again && notice("These pages do not have the request that started this run. To resume it, start it again in the same way."),
+    command && commandView(command, can_resume),
+    finding.status === "interrupted" && !again && !command && notice("These pages do not have the request that started this run. To resume it, start it again in the same way."),
   ];
 }
 
-/** A finding holds no typed text, but the server keeps that of a run that a page started. */
+function commandView(command, canResume) {
+  const about = canResume ? "This command resumes the run too" : "This run has options that a page cannot send. This command resumes it";
+  const actions = button("Copy command", () => copy(command, "Command"));
+  return panel("Resume at a terminal", [h("p", { class: "muted" }, `${about}, in the folder where it was started.`), folded(command, { code: true })], { actions });
+}
+
+/** A finding holds no typed text, but the store keeps that of a run that a page or a command started. */
 function triedView(request) {
   if (!request) return null;
   const edits = request.edits.map(([old, text]) => h("div", { class: "finding-lines mono" }, h("del", { class: "prose" }, `- ${old}`), text && h("ins", { class: "prose" }, `+ ${text}`)));

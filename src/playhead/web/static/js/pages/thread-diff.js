@@ -4,7 +4,7 @@ import { get, url } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { counted, duration, money, UNKNOWN } from "../lib/format.js";
 import { setTitle } from "../lib/router.js";
-import { threadPath, threadTitle } from "../lib/threads.js";
+import { stepPath, threadPath, threadTitle } from "../lib/threads.js";
 import { badge, facts, notice, panel, table, wordDiff } from "../lib/ui.js";
 import { stepView } from "./thread/steps.js";
 
@@ -14,13 +14,15 @@ export default async function threadDiff({ query, signal }) {
   setTitle("Two runs");
   const found = await get("/api/thread/diff", { old: query.old, new: query.new }, signal);
   const { a, b, parted, recipes, answer, costs_usd, durations_ms } = found;
-  const linkIn = (ref) => (number, word = "step") => h("a", { href: threadPath(ref, { step: number }) }, `${word} ${number}`);
-  const name = (ref) => h("a", { href: threadPath(ref) }, threadTitle(ref));
-  async function card(ref, number) {
-    const [content] = number ? await get("/api/thread/steps", { ref, first: number, count: 1 }, signal) : [];
-    return h("div", { class: "stack" }, h("h2", name(ref)), content ? stepView(content, { link: linkIn(ref) }) : notice("This run took no such step."));
+  /** A fork's steps may be in several threads, so each is opened by its record. */
+  function pathOf(ref, number) {
+    const id = found.records[ref === a ? 0 : 1][number - 1];
+    return ref.startsWith("thread:") ? stepPath(id) : threadPath(ref, { step: number });
   }
-  const cards = parted && (await Promise.all([card(a, parted.a), card(b, parted.b)]));
+  const linkIn = (ref) => (number, word = "step") => h("a", { href: pathOf(ref, number) }, `${word} ${number}`);
+  const name = (ref) => h("a", { href: threadPath(ref) }, threadTitle(ref));
+  const card = (ref, content) => h("div", { class: "stack" }, h("h2", name(ref)), content ? stepView(content, { link: linkIn(ref) }) : notice("This run took no such step."));
+  const cards = parted && [a, b].map((ref, at) => card(ref, found.parted_steps[at]));
   const change = (each) => h("div", h("code", each.path), wordDiff(each.words));
   const differing = found.steps.filter((pair) => !pair.a || !pair.b || pair.differs.length > 0);
   const side = (ref, key) => ({ title: threadTitle(ref), cell: (pair) => (pair[key] ? linkIn(ref)(pair[key], "Step") : UNKNOWN) });

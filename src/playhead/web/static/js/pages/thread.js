@@ -143,7 +143,7 @@ function compare(ref) {
     navigate(url("/diff", { old: ref, new: found.ref }));
   };
   const other = h("input", { name: "other", class: "mono", required: true, placeholder: "A record's id, session:S or trace:T" });
-  dialog("Compare with another run", field("The other run", other), { submit, label: "Compare" });
+  dialog("Compare with another run", field("The other run", other), { submit, label: "Compare", draft: [ref, "compare"] });
 }
 
 /** The votes on all steps. Each count leads to the first step that has such a vote. */

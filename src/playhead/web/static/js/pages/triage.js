@@ -2,6 +2,7 @@
 
 import { get, mayWrite, onReconnect, post, stream, url } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
+import { pageDraft } from "../lib/drafts.js";
 import { filterBox } from "../lib/filter-box.js";
 import { counted, money, withZone } from "../lib/format.js";
 import { shortcut } from "../lib/keys.js";
@@ -95,7 +96,7 @@ export default async function triagePage({ query: { filter = "", check = "", tes
       if (askedTest) navigate(withQuery({ test: "" }));
       else readTest(run, true);
     };
-    dialog("Test the groups", [h("p", { class: "muted" }, about), h("div", { class: "launch-numbers" }, capFields({ value: 500, min: 1 }))], { submit: start, label: "Start" });
+    dialog("Test the groups", [h("p", { class: "muted" }, about), h("div", { class: "launch-numbers" }, capFields({ value: 500, min: 1 }))], { submit: start, label: "Start", draft: pageDraft("test") });
   }
 
   function move(step) {

@@ -19,14 +19,14 @@ export const impactActions = (id) => [
   h("a", { class: "button", href: `/api/findings/${id}/report.md`, download: true }, "Download Markdown"),
 ];
 
-export function impactView(impact) {
+export function impactView(impact, id) {
   const isKnown = (title) => impact.scenarios.some((scenario) => scenario.measures[title].means);
   const others = Object.keys(impact.reach).filter((title) => title !== "Score" && isKnown(title));
   return [
     facts(Object.entries(impact.facts)),
     ...impact.warnings.map((warning) => notice(warning, "warn")),
     impact.slices.length > 0 && panel("Groups that lose inside a scenario", impact.slices.map((slice) => sliceView(slice, impact.worst))),
-    impact.scenarios.length > 0 && scoresView(impact),
+    impact.scenarios.length > 0 && scoresView(impact, id),
     impact.changed_fields.length > 0 && panel("Arguments and fields that changed", table(FIELD_COLUMNS, impact.changed_fields), { flush: true }),
     h("div", { class: "finding-pair" }, others.map((title) => measureView(title, impact))),
     impact.worst.length > 0 && h("h2", { class: "finding-heading" }, "The records that got worst"),
@@ -46,12 +46,14 @@ function sliceView({ scenario, name, verdict: word, reason, filter, matched, wor
   );
 }
 
-function scoresView({ scenarios, reach, margin, key }) {
+function scoresView({ scenarios, reach, margin, key }, id) {
+  const recordsLink = ({ name, records, listed_as: scenario }) =>
+    scenario === null ? records : h("a", { href: url(`/experiments/${id}/records`, { scenario }), title: `List the records counted in ${name}` }, records);
   const columns = [
     nameColumn("Score"),
     { title: "Verdict", cell: (scenario) => verdict(scenario.verdict) },
     ...changeColumns("Score", reach.Score, score, (scenario) => ({ margin, tone: TONES[scenario.verdict] })),
-    { title: "Records", class: "number", cell: (scenario) => scenario.records },
+    { title: "Records", class: "number", cell: recordsLink },
     scenarios[0].same_tool && { title: "Same tool", class: "number", cell: (scenario) => scenario.same_tool },
   ];
   const remarks = scenarios.filter((scenario) => scenario.remarks).map((scenario) => [scenario.name, scenario.remarks]);

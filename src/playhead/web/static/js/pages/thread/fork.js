@@ -3,7 +3,6 @@
 import { get, post, url } from "../../lib/api.js";
 import { checksField } from "../../lib/checks.js";
 import { fill, h } from "../../lib/dom.js";
-import { keepTyped } from "../../lib/drafts.js";
 import { count, counted, money, NOT_MEASURED } from "../../lib/format.js";
 import { capFields, keepEstimate, numberField, terms } from "../../lib/launch.js";
 import { listRuns, refreshRunning, runEvents, stopRun } from "../../lib/running.js";
@@ -49,8 +48,7 @@ export function forkPanel(ref, signal, numberOf, checks) {
       refreshRunning();
       element.prepend(roundView(run, { isNew: true }));
     };
-    const box = dialog(`Fork from step ${number}`, fields, { submit, label: "Fork" });
-    keepTyped(box.querySelector("form"), content.step.row.id, "fork");
+    const box = dialog(`Fork from step ${number}`, fields, { submit, label: "Fork", draft: [content.step.row.id, "fork"], isReused: true });
     keepEstimate(box.querySelector("form"), estimate, async (values, asking) => notice(estimateText(await post("/api/thread/fork/estimate", request(values), asking)), "accent"));
   }
 
