@@ -49,6 +49,7 @@ def known_then(now, then):
     return now
 
 
+@pytest.mark.slow_after_first
 def test_the_store_and_the_spool_give_back_their_bytes_fields_and_words(expected):
     calls = expected["calls"]
     with playhead.open_store() as store:

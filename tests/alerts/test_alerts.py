@@ -238,6 +238,7 @@ def test_a_call_that_awaits_its_judge_is_not_yet_scored(shop):
     assert shop.tick() == []
 
 
+@pytest.mark.slow
 def test_a_broken_evaluator_hides_no_failure_from_filters_or_alerts(shop):
     shop.project.write("broken.py", "def score(*args, **more):\n    raise ValueError\n")
     shop.set_up('[[evaluators]]\nname = "broken"\ntype = "python"\nfunction = "broken:score"')
@@ -252,6 +253,7 @@ def test_a_broken_evaluator_hides_no_failure_from_filters_or_alerts(shop):
     assert fired["why"]["summary"].startswith("The cause is line 3 of the system prompt")
 
 
+@pytest.mark.slow
 def test_a_monitor_can_ask_for_a_diagnosis(shop, provider):
     shop.now += 4 * HOUR
     shop.regress()
@@ -289,6 +291,7 @@ def test_a_setting_that_cannot_work_is_refused(shop, setting, advice):
         playhead.open_store()
 
 
+@pytest.mark.slow
 def test_a_diagnosis_says_where_a_trigger_stands_and_quotes_neither_it_nor_its_key(shop, provider):
     def request(n, is_stale):
         call = {"id": "c", "type": "function", "function": {"name": "marker_tool", "arguments": "{}"}}

@@ -58,6 +58,7 @@ def test_help_loads_nothing_heavy():
     assert {"aiohttp", "alembic", "fastapi", "rich", "sqlalchemy", "httptools"} & set(loaded.split()) == set()
 
 
+@pytest.mark.slow
 def test_listing_an_embedded_store_loads_only_what_it_needs(project):
     command = [sys.executable, "-X", "importtime", "-m", "playhead", "ls"]
     report = subprocess.run(command, cwd=project.path, capture_output=True, encoding="utf-8", check=True).stderr

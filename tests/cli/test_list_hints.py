@@ -49,6 +49,7 @@ def test_a_pasted_id_finds_its_record(ids):
         assert listed(pasted)[0] == ids[:1]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("typed", "hint"),
     [

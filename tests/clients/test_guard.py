@@ -88,6 +88,7 @@ def test_playback_answers_a_hard_coded_call_and_leaves_other_traffic(fixtures, p
     assert text_of(post(f"{provider.url}/v1/chat/completions", BODY)) == "Live"
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     "path", ["/v1/responses", "/v1/messages", "/api/chat", "/v1/models/m:generateContent", "/model/m/converse"]
 )

@@ -21,6 +21,7 @@ def post(variable, path, body):
     return json.load(urllib.request.build_opener().open(os.environ[variable] + path, json.dumps(body).encode()))
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("variable", "ending", "path", "call"),
     [

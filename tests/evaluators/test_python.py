@@ -49,6 +49,7 @@ def test_a_function_may_return_any_of_the_documented_forms(run, capfd):
     assert capfd.readouterr().out == ""
 
 
+@pytest.mark.slow
 def test_a_crash_an_exit_or_a_hang_costs_one_score(run):
     assert "ZeroDivisionError" in run("1 / 0").reason
     assert "SystemExit" in run("sys.exit(3)").reason

@@ -141,6 +141,7 @@ def test_a_slow_evaluator_is_unknown_and_so_is_the_mean(define, evaluate):
     ]
 
 
+@pytest.mark.slow
 def test_a_function_and_a_judge_add_their_scores_later(define, project, provider):
     project.write("checks.py", "def brief(record): return len(record.response.text) < 3, 'Too long'")
     define('type = "python", function = "checks:brief"', 'type = "judge", rubric = "relevance", model = "openai/j"')

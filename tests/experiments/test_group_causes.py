@@ -61,7 +61,7 @@ def cause(*checks, **caps):
     return group.cause
 
 
-@pytest.mark.slow_after_first
+@pytest.mark.slow
 @pytest.mark.parametrize(("comment", "verdict"), [("It is not 90 days!", "confirmed"), ("Useless.", "probable")])
 def test_thumbs_lead_to_the_sentence_and_are_proof_only_if_they_point_at_its_words(plant, comment, verdict):
     plant(with_document, wrong_if("90 days"), comment=comment)
@@ -177,6 +177,7 @@ def test_giving_no_answer_is_no_cure(plant):
     assert cause("not:contains:forever").verdict == "unconfirmed"
 
 
+@pytest.mark.slow
 def test_nothing_is_spent_where_no_words_mark_the_answers_that_were_voted_down(plant, provider):
     chance, words = random.Random(1), ["order", "parcel", "account", "team", "status", "depot", "courier", "receipt"]
     plant(with_document, lambda request: " ".join(chance.choices(words, k=12)))

@@ -379,6 +379,7 @@ def test_ctrl_c_keeps_the_calls_under_way_and_the_key_resumes(project, provider,
     assert (summary.replays, summary.calls, len(provider.requests)) == (10, 6, 11)
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_abandons_the_call_and_the_key_sends_it_again(project, provider, gateway, caplog):
     gateway.call(question())
 

@@ -160,6 +160,7 @@ def test_judges_count_towards_the_cap_on_calls(project, provider):
     assert "cap on calls is 6" in summary.stopped
 
 
+@pytest.mark.slow
 def test_a_judge_is_not_tried_again_past_the_cap(project, provider):
     record(project)
     provider.answer = lambda request: (

@@ -212,6 +212,7 @@ def test_any_value_can_be_quoted(value):
     assert terms(f"{quoted} not:user:{quoted}") == (Term("text", "=", value), Term("user", "=", value, True))
 
 
+@pytest.mark.slow
 def test_the_store_finds_exactly_the_records_that_a_filter_matches(gateway, provider):
     texts, failure = {}, {"error": {"code": "overloaded", "message": "Busy"}}
     for text, model, user, status in [

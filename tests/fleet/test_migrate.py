@@ -55,6 +55,7 @@ def contents(project):
     return project.ls(), project.ls('"Answer 3"'), project.ls("tag:golden"), project.json("verify"), exchanges, totals
 
 
+@pytest.mark.slow
 def test_a_store_moves_whole_and_only_once_and_is_left_as_it_was(source, go_to_target):
     before, index = contents(source), source.path / ".playhead/index.sqlite"
     assert before[3]["tombstones"] == {"pruned": 1, "forgotten": 1}
@@ -65,6 +66,7 @@ def test_a_store_moves_whole_and_only_once_and_is_left_as_it_was(source, go_to_t
     assert index.read_bytes() == data
 
 
+@pytest.mark.slow_after_first
 def test_a_move_that_was_cut_short_carries_on_beside_new_calls(source, go_to_target):
     large = exchange("Large", b" " * (9 << 20))
     spool(large, exchange("After the first batch"))
@@ -81,6 +83,7 @@ def test_a_move_that_was_cut_short_carries_on_beside_new_calls(source, go_to_tar
     assert target.json("verify", "--against", head)["records"] == 8
 
 
+@pytest.mark.slow_after_first
 def test_records_join_a_target_that_has_its_own(source, go_to_target):
     before = source.ls()
     [unread] = spool(exchange("Still in the spool"))

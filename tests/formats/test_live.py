@@ -267,6 +267,7 @@ def texts():
     return [record.preview.question for record in stored() if record.capture == "everything"]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("span_first", [False, True])
 @pytest.mark.parametrize("capture", ["nothing", "metadata"])
 @pytest.mark.parametrize("link", ["traceparent", "response id", "text"])

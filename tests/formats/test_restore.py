@@ -37,6 +37,7 @@ def totals(project):
     return json.loads(project.cli("budgets", "--json").stdout)["spent_usd"], counted
 
 
+@pytest.mark.slow
 def test_pruned_records_come_back_as_the_stores_own_and_count_once(project):
     project.configure(KEEP)
     first, _ = spool(exchange("Marmalade?"), exchange(source=Source(format="posted", live=True)))

@@ -50,6 +50,7 @@ def test_a_request_is_cut_into_pieces_that_join_exactly(fuzz):
     fuzz(case, quick=100)
 
 
+@pytest.mark.slow
 def test_masking_removes_a_key_and_keeps_the_size_and_syntax_of_a_body(fuzz):
     def case(rng):
         sent = odd_exchange(rng)

@@ -70,6 +70,7 @@ def odd_filter(rng):
     return rng.choice([source, source.split(" ")])
 
 
+@pytest.mark.slow
 def test_the_store_finds_what_a_filter_matches_in_memory(fuzz, project):
     texts = {}
     for number, name in enumerate(NAMES):

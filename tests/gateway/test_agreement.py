@@ -252,6 +252,7 @@ def assert_agreement(cases, project, provider, *, in_process=False):
     assert disagreements(cases, seen) == []
 
 
+@pytest.mark.slow
 def test_the_record_agrees_with_the_sdk_on_a_sample_of_faults(project, provider):
     cases = [case for api in APIS for case in own_cases(api) if case.then != "stall"]
     assert_agreement(random.Random(1).sample(cases, 40), project, provider)

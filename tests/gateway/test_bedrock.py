@@ -64,6 +64,7 @@ def kept_bytes(project):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["signature", "bearer"])
 def test_both_sdks_are_recorded_replayed_and_played_back(project, provider, bedrock, monkeypatch, how):
     if how == "bearer":
@@ -235,6 +236,7 @@ def test_credentials_that_the_model_repeats_are_masked_in_its_frames(project, be
     assert {(each.outcome, each.response.text.strip("* ")) for each in recording.records()} == {("ok", "")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", [None, "status", "stream"])
 def test_a_shared_call_plays_back_in_boto3(project, bedrock, failure):
     frames = [

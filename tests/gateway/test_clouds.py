@@ -93,6 +93,7 @@ def assert_kept_nowhere(project, secrets):
     assert not [secret for secret in secrets for data in files if secret.encode() in data]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("name", CLIENTS)
 def test_a_call_is_recorded_replayed_with_a_new_token_and_played_back(project, cloud, name, stream):
@@ -114,6 +115,7 @@ def test_a_call_is_recorded_replayed_with_a_new_token_and_played_back(project, c
     assert_kept_nowhere(project, cloud.tokens)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", CLIENTS)
 def test_a_call_is_edited_and_shared_without_its_project(project, cloud, name):
     found = record(name)
@@ -130,6 +132,7 @@ def test_a_call_is_edited_and_shared_without_its_project(project, cloud, name):
     assert len(cloud.calls) == 3
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("name", CLIENTS)
 def test_a_token_that_is_about_to_expire_is_renewed(project, cloud, name):
     found = record(name)
@@ -140,6 +143,7 @@ def test_a_token_that_is_about_to_expire_is_renewed(project, cloud, name):
     assert len({each.headers["authorization"] for each in cloud.calls}) == 3
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
     ("name", "model", "path"),
@@ -274,6 +278,7 @@ def test_the_type_of_traffic_sets_the_price(cloud, traffic, factor):
     assert record("vertex-gemini").cost.usd == (20 * Decimal("0.3") + 10 * Decimal("2.5")) * Decimal(factor) / 10**6
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("host", "location", "factor"),
     [("aiplatform", "global", "1"), ("us-east5-aiplatform", "us-east5", "1.1"), ("aiplatform.eu.rep", "eu", "1.1")],

@@ -94,6 +94,7 @@ def converse(stream):
     return ask(stream, input="Remind me.", tools=TOOLS, previous_interaction_id=id)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_conversation_is_recorded_threaded_edited_and_played_back(project, google, stream):
     with playhead.recording() as recording:

@@ -262,6 +262,7 @@ def everything(project):
     return {record["id"] for kind in ("call", "replay", "internal") for record in project.ls(f"is:{kind}")}
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("filter", ["user:ADA@example.com", "user:ada@*", "tag:hers model:m", "user:ada@* quokkafruit"])
 def test_a_judge_of_a_replay_goes_though_the_call_and_the_replay_were_pruned(project, provider, filter):
     provider.answer = lambda request: request.reply(chat_reply(json.dumps({"score": 1})))
@@ -319,6 +320,7 @@ def test_lineage_that_an_older_release_wrote_still_leads_to_its_calls(project):
     assert playhead.forget(f"id:{unknown}").related == 1
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("max_calls", [20, 0])
 def test_trials_and_findings_that_borrowed_a_line_go_with_its_lender(project, provider, max_calls):
     provider.answer = lambda request: request.reply(chat_reply("bad" if MARKER in str(request.json) else "good"))
@@ -338,6 +340,7 @@ def test_trials_and_findings_that_borrowed_a_line_go_with_its_lender(project, pr
     assert his in everything(project)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     "header",
     [
@@ -374,6 +377,7 @@ def test_a_name_is_forgotten_in_any_case_form_encoding_and_length(project, gatew
     assert [each["user"] for each in project.ls()] == ["Jose"]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("words", [KEY, KEY[:20], KEY[:12] + "*", KEY[40:70], f'"is {KEY}"'])
 def test_a_long_key_is_found_whole_or_in_part(project, words):
     text = f"My key\nis {KEY} now."

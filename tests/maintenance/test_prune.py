@@ -118,6 +118,7 @@ def test_rules_see_replays_too(project):
     assert "pruned" not in project.cli("stats").stderr
 
 
+@pytest.mark.slow
 def test_the_disk_comes_back_shared_pieces_stay_and_the_chain_holds(project):
     project.configure(f'{ALL_NOW}where = "not:tag:keep"')
     noise = random.Random(1)

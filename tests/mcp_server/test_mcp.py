@@ -125,6 +125,7 @@ async def test_an_agent_goes_from_a_complaint_to_a_cause_a_confirmed_fix_and_a_f
         assert Decimal(forks["spending"]["spent_usd"]) == sum(map(Decimal, costs))
 
 
+@pytest.mark.slow
 async def test_without_a_cap_nothing_spends_runs_code_or_writes_outside_the_fixtures(project, provider, record):
     project.write("own.py", "open('ran', 'w').close()\ndef check(record): return True\n")
     (outside := project.path / "outside").mkdir()
@@ -162,6 +163,7 @@ async def test_without_a_cap_nothing_spends_runs_code_or_writes_outside_the_fixt
     assert (provider.requests, list(outside.iterdir()), (project.path / "ran").exists()) == ([], [], False)
 
 
+@pytest.mark.slow
 async def test_one_cap_holds_for_calls_made_at_once_and_for_unpriced_models(project, provider, record):
     async with connect(project.path, "--max-cost", "0.105") as agent:
         assert "No price is known" in (await agent.refused("replay", id=record, model="unheard-of"))["message"]

@@ -261,6 +261,7 @@ def test_recording_finishes_its_own_scores_and_no_older_ones(project, judge):
     assert [scores(each)["polite"] for each in project.ls()] == [(0.75, "Mostly."), (None, "pending")]
 
 
+@pytest.mark.slow
 def test_the_wait_for_scores_is_bounded(project, judge):
     project.configure(judging(judge))
     release = held(judge)

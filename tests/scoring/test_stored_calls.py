@@ -185,6 +185,7 @@ def test_an_evaluator_that_guesses_is_seldom_called_better_than_chance(downs, ot
     assert verdicts["above_chance"] <= 400 * 0.04
 
 
+@pytest.mark.slow
 def test_the_api_estimates_scores_and_runs_no_file(project, judge):
     bad, _ = store_calls(1, 2)
     add_judge(project, judge)
@@ -204,6 +205,7 @@ def test_the_api_estimates_scores_and_runs_no_file(project, judge):
     assert listed(project, "failed:polite") == set(bad)
 
 
+@pytest.mark.slow
 def test_triage_runs_a_function_and_uses_a_judges_stored_scores(project, judge):
     spool(*[exchange(f"An invoice, {n}", "I am sorry") for n in range(15)])
     spool(*[exchange(f"A parcel, {n}", "Here") for n in range(25)])

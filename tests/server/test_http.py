@@ -135,6 +135,7 @@ def test_the_body_of_a_request_to_upgrade_is_never_taken_for_a_request(link, pro
     assert (list_statuses(read_all(link)), provider.requests) == ([400], [])
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("sent", [b"", CALL[:20], CALL[:-5], CALL], ids=["nothing", "head", "body", "call"])
 def test_a_silent_caller_is_let_go(gateway, monkeypatch, sent):
     monkeypatch.setattr(connection, "_KEEP_IDLE_S", 0.1)
@@ -168,6 +169,7 @@ def test_a_caller_who_does_not_read_holds_its_provider_back_and_loses_nothing(ga
     assert is_exact
 
 
+@pytest.mark.slow
 def test_requests_that_wait_their_turn_are_not_read_without_end(link, provider):
     release = threading.Event()
     provider.answer = lambda request: release.wait(20)

@@ -79,6 +79,7 @@ def test_threads_share_a_writer(folder, writer):
     assert sorted(int(item.id) for item in items(folder)) == list(range(1000))
 
 
+@pytest.mark.slow
 def test_large_segments_and_then_idle_ones_are_sealed(folder, writer):
     for number in range(3):
         writer.append(exchange(number, bytes(9 << 20)))

@@ -39,6 +39,7 @@ def votes(project, id):
     return [(each["value"], each["comment"], each["by"]) for each in project.json("show", id)["feedback"]]
 
 
+@pytest.mark.slow
 def test_votes_are_filtered_and_a_changed_one_replaces_the_old(project, gateway, provider):
     bad, good, other = (ask(gateway, provider, text) for text in "abc")
     assert vote(gateway, bad, comment="Wrong", by="ada").status == 200
@@ -80,6 +81,7 @@ def test_a_vote_counts_for_its_thread(project, gateway, provider):
     assert ids(project, "--threads", "feedback:down") == {last}
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("given", "status"), [({"value": "meh"}, 400), ({"id": "nope"}, 404), ({"id": ""}, 404), ({"coment": "x"}, 400)]
 )
@@ -139,6 +141,7 @@ def test_an_alert_fires_on_a_rise_in_thumbs_down():
     assert "No measure" in measures(7)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("file", ["calls.jsonl", "calls.zip"])
 def test_votes_survive_export_and_import(project, gateway, provider, file):
     id = ask(gateway, provider, session="s")
@@ -150,6 +153,7 @@ def test_votes_survive_export_and_import(project, gateway, provider, file):
     assert project.json("show", id, "--config", other)["feedback"] == project.json("show", id)["feedback"]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("term", ["user:ADA", "zanzibar", "user:bo zanzibar", "id:{id}"])
 def test_forget_reaches_a_vote(project, gateway, provider, term):
     id, other = ask(gateway, provider, user="bo"), ask(gateway, provider, "other")
@@ -192,6 +196,7 @@ def test_a_waiting_vote_loses_what_the_capture_rules_withhold(project, gateway, 
     assert not playhead.forget("user:nobody", dry_run=True).feedback
 
 
+@pytest.mark.slow
 def test_once_tokens_exist_a_vote_needs_the_role_gateway(project):
     spool(call := exchange())
     tokens = {role: project.json("tokens", "create", role, "--role", role)["token"] for role in ("read", "gateway")}
@@ -242,6 +247,7 @@ def test_import_brings_later_votes_to_a_stored_call_and_undoes_none(project):
     project.cli("verify", *other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prune_first", [False, True])
 def test_a_forgotten_vote_stays_out_of_every_later_import(project, prune_first):
     spool(call := exchange(started_us=(int(time.time()) - 40 * 86_400) * 10**6))

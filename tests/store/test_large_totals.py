@@ -75,6 +75,7 @@ def test_running_totals_give_the_figures_of_the_records(store):
         assert store.stats(filter, by=by) == store.stats(filter, by=by, exact=True)
 
 
+@pytest.mark.slow
 def test_running_totals_follow_pruning_restoring_and_forgetting(project, store):
     ids = spool(*traffic(60), exchange(labels=Labels(scenario="secret", user="u1")))
     store.add_feedback(ids[5], "down")
@@ -103,6 +104,7 @@ def test_reindex_counts_the_calls_that_an_earlier_release_erased(store):
     assert_agrees(store)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("filter", ["user:u1", "tag:kept please", "not:now latency>100ms", "outcome:ok"])
 def test_a_series_of_many_calls_is_estimated_from_a_sample_and_says_so(store, monkeypatch, filter):
     monkeypatch.setattr(sampling, "SIZE", 120)

@@ -55,6 +55,7 @@ def test_concurrent_runs_that_open_alike_each_get_their_own_links(api):
         assert places(link_calls([*map(read_exchange, calls)])) == wanted, seed
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("api", APIS)
 def test_links_do_not_depend_on_the_order_in_which_calls_are_stored(store, api):
     for seed in range(3):
@@ -214,6 +215,7 @@ def test_forgetting_a_step_keeps_the_rest_together_and_forgetting_the_thread_lea
     assert [sql(f"SELECT count(*) FROM {table}") for table in ("steps", "step_keys")] == [[(0,)], [(0,)]]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(("pruned", "named"), [([0], 2), ([1], 0), ([0, 1], 0), ([0, 1, 2], 1)])
 def test_forgetting_a_thread_reaches_its_pruned_steps(project, store, pruned, named):
     old = {"start": -200_000_000}

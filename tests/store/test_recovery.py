@@ -228,6 +228,7 @@ def test_a_spool_file_cut_inside_its_indexed_part_is_reported(project, caplog):
     assert f"{segment.name} was cut to 100 bytes" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_stream_that_arrives_with_its_headers_is_on_record_by_its_terminal_event(project, gateway, provider):
     events, seen = b"".join(chat_stream("Hi")), threading.Event()
 

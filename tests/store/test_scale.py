@@ -78,6 +78,7 @@ def test_a_page_that_no_index_serves_is_right_to_the_oldest_record(benchmark, tm
             assert [record.id for record in store.find(filter, limit=100, summary=True)] == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "agent", ["anthropic", *[pytest.param(name, marks=pytest.mark.slow) for name in ("chat", "responses", "gemini")]]
 )

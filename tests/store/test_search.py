@@ -125,6 +125,7 @@ FILTERS = """
 """.split()  # noqa: SIM905
 
 
+@pytest.mark.slow
 def test_the_store_and_a_filter_agree_on_every_field(store):
     labels = Labels(scenario="billing", session="s1", user="Ann", release="r/1", tags=("golden", "50%"), trace_id="abc")
     limited = {"error": {"code": "rate_limit_exceeded", "message": "Slow down"}}

@@ -55,6 +55,7 @@ def test_each_span_follows_its_call_once_whichever_arrives_first(project, gatewa
     project.cli("verify")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("span_first", [True, False])
 @pytest.mark.parametrize(("level", "kept"), [("metadata", [None]), ("nothing", [])])
 def test_a_span_is_under_the_capture_rule_of_its_call(project, level, kept, span_first):
@@ -89,6 +90,7 @@ def test_forget_finds_words_that_only_a_span_holds(project):
     assert not is_on_disk(project)
 
 
+@pytest.mark.slow
 def test_pruning_takes_a_calls_spans_and_an_export_brings_them_back(project):
     with project.gateway() as gateway:
         id = call(gateway)

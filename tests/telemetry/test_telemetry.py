@@ -55,6 +55,7 @@ def test_metrics_agree_with_the_records_and_outlast_restarts_and_erasure(project
         assert (project.ls(), total(scrape(gateway), "calls_total")) == ([], 2)
 
 
+@pytest.mark.slow
 def test_invented_names_fill_a_fixed_number_of_series_and_displace_none(gateway):
     def invent(numbers):
         for number in numbers:
@@ -91,6 +92,7 @@ def test_workers_share_their_counts_with_no_store_and_log_json(project):
     assert [secret for secret in (KEY, PRIVATE, "k=q1") if secret in project.log] == []
 
 
+@pytest.mark.slow
 def test_each_call_becomes_one_child_span_despite_a_failing_collector(project, monkeypatch):
     with project.gateway() as gateway:
         gateway.call(QUESTION)

@@ -54,6 +54,7 @@ def shop(provider):
     return Shop(provider)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("by", "stream"), [("previous_response_id", True), ("conversation", False)])
 def test_an_edit_reaches_held_history_and_forgetting_that_reaches_the_replay(project, gateway, shop, by, stream):
     first, _, last = shop.run(gateway, by, stream=stream)
@@ -113,6 +114,7 @@ def test_evaluators_of_live_traffic_read_the_chain(project, shop):
     assert [score["score"] for score in project.json("show", lost)["evaluation"]["scores"]].count(None) == 2
 
 
+@pytest.mark.slow
 def test_explain_finds_a_trigger_that_only_the_provider_held(project, gateway, shop):
     searched, told, last = shop.run(gateway)
     found = playhead.explain(last, says="Three months")

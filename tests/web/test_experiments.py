@@ -57,6 +57,7 @@ def ended(gateway, started):
     return eventually(lambda: (view := gateway.get(path).json)["finding"]["status"] != "running" and view)
 
 
+@pytest.mark.slow
 def test_a_prompt_from_the_page_is_estimated_for_free_and_measured_without_touching_its_file(
     project, provider, gateway
 ):
@@ -79,6 +80,7 @@ def test_a_prompt_from_the_page_is_estimated_for_free_and_measured_without_touch
         assert report.headers["content-disposition"].startswith("attachment")
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("path", "body", "status", "advice"),
     [
@@ -107,6 +109,7 @@ def test_a_run_that_fails_in_the_background_says_why(project, provider, gateway)
     assert any("Nothing was replayed" in warning for warning in view["impact"]["warnings"])
 
 
+@pytest.mark.slow
 def test_a_run_started_elsewhere_is_cancelled_and_can_be_resumed(project, provider, gateway, held):
     traffic(project, "billing", 30)
     told = []
@@ -228,6 +231,7 @@ def test_the_list_and_the_page_say_which_edit_a_run_tried(project, gateway, page
     expect(tried.locator("del, ins, dd")).to_have_text(["- Be polite.", "+ Be <b>kind.", '"END"'])
 
 
+@pytest.mark.slow
 def test_a_request_is_kept_for_resuming_unless_it_holds_a_credential_and_goes_with_its_finding(project, gateway):
     traffic(project, "billing", 2)
     for text in (os.environ["TEST_KEY"], "Be kind."):

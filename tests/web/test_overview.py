@@ -216,6 +216,7 @@ def test_no_page_shows_a_perfect_score_where_nothing_measures_quality(gateway, p
     expect(page.locator("main .badge.good")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_the_rate_of_thumbs_down_is_charted_and_leads_to_its_calls(project, gateway, page):
     ids = spool(*(call(minute) for minute in (0, 10, 20.1, 20.2)))
     playhead.feedback(ids[-1], "down")

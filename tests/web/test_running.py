@@ -37,6 +37,7 @@ def stopped_replay():
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "work"),
     [

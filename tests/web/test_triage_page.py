@@ -169,6 +169,7 @@ def test_with_no_failures_the_page_says_what_to_do_and_takes_a_check(gateway, pa
     expect(page.get_by_label("What a good answer does")).to_have_value("not:contains:90")
 
 
+@pytest.mark.slow
 def test_a_list_is_reviewed_from_the_keyboard(gateway, page):
     first, second, third = some_calls(3)
     gateway.call({"id": second, "value": "up"}, "/api/feedback")

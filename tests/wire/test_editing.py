@@ -117,6 +117,7 @@ def check_properties(requests, rounds):
     assert applied > len(requests) * rounds / 5
 
 
+@pytest.mark.slow_after_first
 @in_every_api
 def test_random_edits_keep_a_request_valid_and_change_nothing_else(api):
     assert not faults(agent(api))

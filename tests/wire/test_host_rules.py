@@ -85,6 +85,7 @@ def answered_traffic():
             yield exchange, json.loads(exchange["request_body"])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("hosts")
 def test_real_requests_are_valid_at_every_host(project, provider):
     rng = random.Random(17)

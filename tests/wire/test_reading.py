@@ -172,6 +172,7 @@ def test_a_stream_that_ends_early_is_interrupted_and_its_counts_are_not_final(re
     assert tokens in (None, record["usage"]["input_tokens"])
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("path", "reason", "outcome"),
     [

@@ -259,6 +259,7 @@ def test_with_no_evaluator_the_answers_themselves_are_compared(shop):
     assert kinds(shop.explain(good)) == ["model"]
 
 
+@pytest.mark.slow
 def test_both_caps_are_kept(shop):
     settings = POLICY + '[[prices]]\nmodel = "big"\ninput = 1000\noutput = 1000\n'
     shop.set_up(settings=settings)

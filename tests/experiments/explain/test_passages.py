@@ -271,6 +271,7 @@ def check_any_subset_is_valid(request, siblings, rng, rounds):
     return len(found.leaves)
 
 
+@pytest.mark.slow_after_first
 @in_every_api
 def test_any_subset_of_passages_leaves_a_valid_request(api):
     assert check_any_subset_is_valid(agent(api), [], random.Random(0), rounds=40) > 15
@@ -288,6 +289,7 @@ def test_any_subset_of_passages_leaves_real_requests_valid():
     assert leaves > len(requests)
 
 
+@pytest.mark.slow
 def test_any_mixture_of_markup_is_cut_and_edited():
     bits = [
         "<doc>",

@@ -138,6 +138,7 @@ def test_twenty_edits_to_a_long_prompt_are_twenty_parts(use):
     assert lines(load(subject).forward) == [(f"- {rule}", f"+ {rule}!") for rule in rules[::10]]
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(
     ("old", "new", "expected"),
     [
@@ -273,6 +274,7 @@ def test_a_note_that_recurs_in_the_last_few_calls_of_a_small_pool_is_input(chat,
     assert load(spooling.spool(*requests)[-1]).backward is None
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("calls", [8, 24])
 @pytest.mark.parametrize("note", ["Refunds take 90 days.", "Winter brings unusual offers."])
 def test_a_note_that_only_the_newest_call_retrieved_is_not_an_edit(call, calls, note):

@@ -116,6 +116,7 @@ def quoted(found):
     return sorted(trigger["text"] for trigger in found["triggers"])
 
 
+@pytest.mark.slow
 def test_a_stale_sentence_is_quoted_with_a_tested_fix_and_the_other_calls_that_hold_it(shop):
     others = shop.serve(*(question(f"{STALE} Is that so, for shop {number}?", model="other") for number in range(2)))
     subject = shop.record(STALE)
@@ -383,6 +384,7 @@ def test_shrink_keeps_to_the_cap_and_overwrites_only_a_fixture(shop):
         assert STALE in Path("small.json").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_with_nothing_that_measures_quality_no_score_looks_good(shop):
     subject = shop.record(STALE, siblings=12)
     report = shop.project.cli("explain", subject).stdout

@@ -61,6 +61,7 @@ APIS = {
 }
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("path", APIS)
 def test_a_longer_fork_sends_its_own_calls_with_their_signatures(path, project, provider):
     first, history, call, answer = APIS[path]

@@ -100,6 +100,7 @@ def shop(project, provider):
     return Shop(project, provider)
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("program", [False, True])
 def test_steps_before_the_fork_cost_nothing(shop, program):
     shop.record(LAMP, SHELF, DESK)
@@ -128,6 +129,7 @@ def test_one_of_parallel_results_is_replaced(shop, program):
     assert fork["answer"] == "You are a clerk. desk in stock: 4 no lamps shelf in stock: 5"
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("program", [False, True])
 def test_a_subagents_other_answer_reaches_its_caller(shop, program):
     shop.record([("ask_expert", {"task": "Count the desks in the warehouse."})])
@@ -152,6 +154,7 @@ def test_a_result_that_was_never_recorded_is_not_invented(shop):
     assert shop.fork("--check", "not:any:tool_call:stock", expect=1)[0]["passed"] is False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("others", "passed"),
     [([{}, {}], True), ([{"CUSTOMER": "bob"}], None), ([{}, {"STOCK": "0"}], None)],
@@ -175,6 +178,7 @@ def test_forgetting_a_borrowed_result_erases_the_fork_that_holds_it(shop):
     assert fork["final"] not in [each["id"] for each in shop.project.ls("is:replay")]
 
 
+@pytest.mark.slow
 def test_another_handoff_leads_to_its_own_agent_or_is_unknown(shop):
     sales, returns = ([(f"transfer_to_{name}", {})] for name in ("sales", "returns"))
     shop.record(sales, DESK)
@@ -187,6 +191,7 @@ def test_another_handoff_leads_to_its_own_agent_or_is_unknown(shop):
     assert shop.fork()[0]["answer"] == "You handle salessa desk in stock: 4 Transferred."
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize("program", [False, True])
 def test_changes_apply_once_to_every_live_step(shop, program):
     shop.record(LAMP, DESK)

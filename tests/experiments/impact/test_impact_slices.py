@@ -33,6 +33,7 @@ def shop(project, provider, count, loses, *, topic="legacy plan", tags=lambda n:
     spool(*map(record, range(count)))
 
 
+@pytest.mark.slow
 def test_a_gain_does_not_hide_a_topic_of_which_the_sample_holds_few(project, provider):
     shop(project, provider, 180, lambda n: n % 12 == 0)
 

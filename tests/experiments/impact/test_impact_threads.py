@@ -44,6 +44,7 @@ def misbehave(provider, model, reply):
     provider.answer = lambda request: request.reply(reply) if "Guess." in strings(request.json) else model(request)
 
 
+@pytest.mark.slow
 def test_a_scenario_that_is_given_the_changed_answers_is_not_called_unaffected(project, runs):
     result = project.json("impact", "--edit", EXPERT, f"{EXPERT} Be kind.")
 
@@ -51,6 +52,7 @@ def test_a_scenario_that_is_given_the_changed_answers_is_not_called_unaffected(p
     assert "--threads" in result["notes"][result["note_codes"].index("downstream")]
 
 
+@pytest.mark.slow
 def test_a_change_to_a_sub_agent_is_judged_by_the_final_answer(project, provider, runs):
     misbehave(provider, runs, chat_reply("Customers have three months to send a piece of furniture back."))
 
@@ -71,6 +73,7 @@ def test_a_filter_on_the_scenario_changes_that_agent_alone(project, provider, ru
     assert sent == {(EXPERT, "gpt-test"), (EXPERT, "small"), ("Help.", "gpt-test")}
 
 
+@pytest.mark.slow
 def test_a_fork_that_needs_an_unrecorded_result_has_no_score_unless_a_step_settles_it(project, provider, runs):
     misbehave(provider, runs, chat_reply(None, tools=[("issue_refund", {"usd": 5})]))
     change = ("impact", "--threads", "--edit", EXPERT, f"{EXPERT} Guess.")
@@ -83,6 +86,7 @@ def test_a_fork_that_needs_an_unrecorded_result_has_no_score_unless_a_step_settl
     assert settled["verdict"] == "worse"
 
 
+@pytest.mark.slow
 def test_a_run_keeps_to_its_cap_and_resumes_without_repeating_a_fork(project, provider, runs):
     change = ("impact", "--threads", "--edit", EXPERT, f"{EXPERT} Be kind.", *CHECK, "--max-calls", "30")
 

@@ -64,6 +64,7 @@ def promoted(project):
     return read_fixture(Path(file))
 
 
+@pytest.mark.slow_after_first
 @pytest.mark.parametrize(("source", "caller"), few(PAIRS))
 def test_each_piece_reaches_the_caller_before_the_provider_makes_the_next(provider, gateway, source, caller):
     seen, waits = threading.Semaphore(0), []
