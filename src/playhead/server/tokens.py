@@ -6,7 +6,6 @@ import hmac
 import logging
 import re
 import secrets
-import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Literal
@@ -17,7 +16,7 @@ import msgspec
 from playhead.errors import PlayheadError, StoreError, did_you_mean
 from playhead.files import report_os_errors, write_whole
 from playhead.settings import Settings
-from playhead.settings.watch import FRESH_S, stamp_of
+from playhead.settings.watch import stamp_of
 from playhead.store.folder import prepare
 
 log = logging.getLogger("playhead")
@@ -53,13 +52,9 @@ class Tokens:
         self._stamp: object = None
         self._by_hash: dict[str, Token] = {}
         self._required = named is not None
-        self._fresh_until = 0.0
 
     def are_required(self) -> bool:
         """Read any change to the file. Tokens are required once it has existed, even if it is then damaged or gone."""
-        if (now := time.perf_counter()) < self._fresh_until:
-            return self._required
-        self._fresh_until = now + FRESH_S
         if (stamp := stamp_of(self._name)) != self._stamp:
             self._stamp, self._required, self._by_hash = stamp, True, {}
             try:

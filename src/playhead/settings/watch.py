@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -16,9 +15,6 @@ log = logging.getLogger("playhead")
 
 Adjust = Callable[[Settings], Settings]
 _Stamp = tuple[int, int, int] | None
-
-FRESH_S = 0.001
-"""The least time between two checks of the files. It is too short to notice, and saves a busy gateway most checks."""
 
 
 class Watcher:
@@ -39,14 +35,10 @@ class Watcher:
         self._settings, self._accept, self._also = settings, accept, also
         self._file = settings.file or settings.root / FILE_NAME
         self._stamps: list[_Stamp] = []
-        self._fresh_until = 0.0
         self._watch(settings)
 
     def current(self) -> Settings:
         """The settings in force, as the same object until a file changes. It costs a `stat` of each file."""
-        if (now := time.perf_counter()) < self._fresh_until:
-            return self._settings
-        self._fresh_until = now + FRESH_S
         stamps = [stamp_of(path) for path in self._paths]
         if stamps != self._stamps:
             self._stamps = stamps
