@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from campaign.votes import PEOPLE
 
-_OUTAGES = ("kill_indexer", "kill_worker", "kill_gateway", "stop_gateway", "tear_spool")
+_OUTAGES = ("kill_indexer", "after kill_indexer", "kill_worker", "kill_gateway", "stop_gateway", "tear_spool")
 _CONDITIONS = ("full_disk", "locked_database")
 
 
@@ -34,6 +34,14 @@ class Derived:
             self._expect(vote.taken or excused, f"The vote {vote.comment} failed: {vote.status} {vote.said}")
             self.counts["votes taken" if vote.taken else "votes refused or cut short"] += 1
         for name, record in self._records.items():
+            # A call that failed may have ended before its provider gave the id under which some votes are waiting.
+            call = self._ledger.calls.get(name)
+            if call and record.outcome != "ok" and not self._store.find_by_provider_id(call.response_id):
+                for by in PEOPLE:
+                    self.counts["votes for an id that no reply gave"] += sum(
+                        it.id != record.id for it in cast[name, by]
+                    )
+                    cast[name, by] = [vote for vote in cast[name, by] if vote.id == record.id]
             for by in {each.by for each in record.feedback} | set(PEOPLE):
                 found = [(each.value, each.comment) for each in record.feedback if each.by == by]
                 possible = _list_outcomes(cast[name, by])

@@ -144,7 +144,9 @@ class Faults:
         before = server.until("has its children", lambda: server.processes(role))
         with self._ledger.during(fault):
             server.end(signal.SIGKILL, [self._random.choice(before)])
-        server.until("replaces its child", lambda: set(server.processes(role)) - set(before))
+        # A dying process loses its command line before its sockets close.
+        with self._ledger.during(f"after {fault}"):
+            server.until("replaces its child", lambda: set(server.processes(role)) - set(before))
         # For the new one to start under the present condition.
         time.sleep(1)
 

@@ -76,6 +76,8 @@ class Vote(Span):
     value: str
     comment: str
     by: str | None
+    id: str | None = None
+    """The id by which it named its call: that of the record, or the provider's."""
     status: int | None = None
     said: str = ""
 

@@ -140,7 +140,13 @@ class Verdict:
                 self._ledger.overlaps(command, f) and says.search(command.said) for f, says in _EXCUSES.items()
             )
             lost = verb in ("tag", "replay") and record is None and "No record id" in command.said
-            self._expect(excused or lost, f"`{' '.join(command.args)}` failed: {command.said}")
+            # An earlier step of the thread may be pruned while the fork reads it.
+            pruned = verb == "replay" and any(
+                each.disposable and f"{each.id} was erased (pruned)" in command.said
+                for each in self._ledger.calls.values()
+                if each.conversation == call.conversation
+            )
+            self._expect(excused or lost or pruned, f"`{' '.join(command.args)}` failed: {command.said}")
         elif verb == "import":
             self._expect(record and self._store.response(record.id) == call.reply, f"The import {call.name} is lost")
         elif verb == "tag":

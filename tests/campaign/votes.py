@@ -22,7 +22,7 @@ def keep_voting(by, name, random, server, ledger, stop):
 
 def _cast(vote, random, server, ledger):
     ledger.votes.append(vote)
-    id = random.choice((vote.call.id, None)) or vote.call.response_id
+    id = vote.id = random.choice((vote.call.id, None)) or vote.call.response_id
     try:
         given = {"id": id, "value": vote.value, "comment": vote.comment, "by": vote.by}
         reply = server.client.call(given, "/api/feedback")

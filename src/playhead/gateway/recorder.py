@@ -146,10 +146,11 @@ class Recorder:
         try:
             self._open().append(exchange)
         except (OSError, StoreError) as error:
-            self.counts.add("unrecorded")
+            # A draft that nothing replaces becomes the record.
+            self.counts.add("recorded" if draft else "unrecorded")
             self._note_failure(error)
-            _log_call(exchange, recorded=False)
-            return False
+            _log_call(exchange, recorded=bool(draft))
+            return bool(draft)
         finally:
             for listener in () if draft else self.listeners:
                 listener(exchange)
