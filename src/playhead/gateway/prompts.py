@@ -36,7 +36,11 @@ class _PromptField(msgspec.Struct):
 
 
 def has_playhead_field(body: bytes) -> bool:
-    return _QUOTED_FIELD in body and _FIELD in (parse_object(body) or {})
+    return _may_have_field(body) and _FIELD in (parse_object(body) or {})
+
+
+def _may_have_field(body: bytes) -> bool:
+    return body.rfind(_QUOTED_FIELD) >= 0  # On JSON this is three times as quick as `in`.
 
 
 class PromptApplier:
@@ -52,7 +56,7 @@ class PromptApplier:
         """The call to make, which is `call` itself if no prompt is involved. `body` has no content coding."""
         if call.origin.kind != "call":
             return call
-        if _QUOTED_FIELD in body and _FIELD in (request := parse_object(body) or {}):
+        if _may_have_field(body) and _FIELD in (request := parse_object(body) or {}):
             call = self._render(call, body, request)
         if call.prompt is None and (identity := header(call.headers, HEADER)):
             call = self._identify(call, body, identity)

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from playhead.spool.reader import segments
 
-_LEAST_SHARE = 0.1
-"""A thread that wants a core and gets less of one than this is starving."""
+_LEAST_SHARE = 0.03
+"""A thread that wants a core and gets less of one than this is starving. One tireless caller leaves it about 0.1."""
 _MOST_SPOOL_BYTES = 256 << 20
 
 
