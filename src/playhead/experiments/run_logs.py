@@ -13,16 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from playhead.errors import RecordNotFound, StoreError
-from playhead.exchange import blank_exchange
 from playhead.files import report_os_errors, write_whole
 from playhead.json_output import to_json
 from playhead.settings import Settings
-from playhead.wire import DEFAULT_API
 from playhead.wire.json_values import dump
-from playhead.wire.masking.mask import mask
+from playhead.wire.masking.mask import mask_body
 
 KEPT_DAYS = 30
 
@@ -89,8 +86,7 @@ class RunLogs:
 
 def mask_typed(typed: dict[str, Any], settings: Settings) -> dict[str, Any]:
     """What someone typed, with credentials masked so that a log may hold it."""
-    carrier = replace(blank_exchange(DEFAULT_API.name), request=dump(typed))
-    return dict(json.loads(mask(carrier, settings.provider_keys).request))
+    return dict(json.loads(mask_body(dump(typed), settings.provider_keys)))
 
 
 def keep_start(settings: Settings, kind: str, finding_id: str, typed: dict[str, Any]) -> None:

@@ -23,7 +23,7 @@ from playhead.votes import MAX_BY, MAX_COMMENT, Feedback, Vote
 from playhead.wire import DEFAULT_API
 from playhead.wire.clues import Clues, digest
 from playhead.wire.json_values import clean
-from playhead.wire.masking.mask import mask
+from playhead.wire.masking.mask import mask_body
 
 _RECORD_ID = re.compile("[0-9a-f]{24}", re.IGNORECASE)
 _PROVIDER_ID = re.compile(r"(?:chatcmpl|cmpl|resp|msg|req|gen)[-_][!-~]{1,200}|(?![0-9a-fA-F]{16,23}$)[!-~]{16,200}")
@@ -48,8 +48,7 @@ def mask_feedback(given: Feedback, known: tuple[str, ...]) -> Feedback:
     """Take out credentials, as from a request. People paste them into complaints."""
 
     def masked(text: str | None, limit: int) -> str | None:
-        carrier = replace(blank_exchange(DEFAULT_API.name), request=clean(text or "").encode())
-        return text and mask(carrier, known).request.decode(errors="replace")[: 2 * limit]
+        return text and mask_body(clean(text).encode(), known).decode(errors="replace")[: 2 * limit]
 
     return replace(given, comment=masked(given.comment, MAX_COMMENT), by=masked(given.by, MAX_BY))
 

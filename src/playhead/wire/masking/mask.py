@@ -101,6 +101,11 @@ def mask(exchange: Exchange, known: tuple[str, ...] = ()) -> Exchange:
     return _mask_texts(masked, secrets) if in_urls or find_echoes(to_bytes(texts), secrets) else masked
 
 
+def mask_body(body: bytes, known: tuple[str, ...] = ()) -> bytes:
+    """Mask text that belongs to no call, as if it were a request's body."""
+    return mask(replace(blank_exchange(DEFAULT_API.name), request=body), known).request
+
+
 def mask_labels(labels: Labels, headers: Headers, known: tuple[str, ...] = ()) -> Labels:
     """The labels as the record of a request with these headers will have them."""
     bare = blank_exchange(DEFAULT_API.name)
