@@ -185,7 +185,8 @@ def _keep_request(settings: Settings, begun: Finding, request: _ExperimentReques
 
 
 def _recall_request(store: Store, result: Finding) -> dict[str, Any] | None:
-    return recall_start(store.settings, kind_of(result), result.id).get("request")
+    """What started an impact run. The summary of an explanation has no use for that."""
+    return recall_start(store.settings, "impact", result.id).get("request") if isinstance(result, Impact) else None
 
 
 def _can_resume(start: dict[str, Any], settings: Settings) -> bool:
