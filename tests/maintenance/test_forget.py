@@ -209,13 +209,18 @@ def test_a_dry_run_and_an_empty_filter_erase_nothing(project):
     assert len(project.ls("marker-7731")) == 1
 
 
-def test_words_of_a_collected_piece_never_lead_to_a_newer_one(project):
+def prune_one_among_many(store):
+    """Its pieces are collected, but they are too few for the word index to be built again."""
     spool(*(exchange(f"filler {number}") for number in range(50)), exchange(MARKER, MARKER))
+    store.catch_up()
+    with store.database.writing() as connection:
+        delete.erase(connection, [51], "pruned")
+    delete.collect_garbage(store.database)
+
+
+def test_words_of_a_collected_piece_never_lead_to_a_newer_one(project):
     with playhead.open_store() as store:
-        store.catch_up()
-        with store.database.writing() as connection:
-            delete.erase(connection, [51], "pruned")
-        delete.collect_garbage(store.database)
+        prune_one_among_many(store)
         spool(exchange("newer", "newest"))
         assert (store.count("quokkafruit"), store.count("newer")) == (0, 1)
         [again] = spool(repeated := exchange(MARKER, MARKER))
@@ -224,12 +229,8 @@ def test_words_of_a_collected_piece_never_lead_to_a_newer_one(project):
 
 @pytest.mark.embedded
 def test_words_that_pruning_left_go_though_nothing_matches_and_are_not_rebuilt_twice(project):
-    spool(*(exchange(f"filler {number}") for number in range(50)), exchange(MARKER, MARKER))
     with playhead.open_store() as store:
-        store.catch_up()
-        with store.database.writing() as connection:
-            delete.erase(connection, [51], "pruned")
-        delete.collect_garbage(store.database)
+        prune_one_among_many(store)
     for is_rebuilt in (True, False):
         reports = []
         assert playhead.forget("user:nobody", progress=lambda *done, seen=reports: seen.append(done)).records == 0
